@@ -1,0 +1,184 @@
+# A function with its arguments: packed for the ring, and as the objects that users see.
+
+cdef struct Packed:
+    PyObject* variables  # of the submitter's context; NULL if it had none
+    PyObject* kwnames  # NULL without keywords
+    Py_ssize_t nargs
+    PyObject* items[1]  # fn, the positional arguments, the keywords' values: as in a vectorcall
+
+
+cdef inline Py_ssize_t item_count(Py_ssize_t nargs, PyObject* kwnames) noexcept:
+    return 1 + nargs + (PyTuple_GET_SIZE(kwnames) if kwnames else 0)
+
+
+cdef inline Packed* pack(
+    PyObject* fn, PyObject** args, Py_ssize_t nargs, PyObject* kwnames
+) noexcept:
+    """NULL if out of memory. Runs no Python code."""
+    cdef Py_ssize_t index, count = item_count(nargs, kwnames)
+    cdef Packed* packed = <Packed*>PyMem_Malloc(sizeof(Packed) + (count - 1) * sizeof(PyObject*))
+    cdef PyObject** items
+    if packed:
+        packed.variables = NULL
+        packed.kwnames = retained(kwnames)
+        packed.nargs = nargs
+        items = packed.items
+        items[0] = retained(fn)
+        for index in range(1, count):
+            items[index] = retained(args[index - 1])
+    return packed
+
+
+cdef inline PyObject** arguments(Packed* packed) noexcept:
+    return <PyObject**>packed.items + 1
+
+
+cdef inline void discard(Packed* packed) noexcept:
+    cdef Py_ssize_t index
+    cdef PyObject** items
+    if packed:
+        items = packed.items
+        for index in range(item_count(packed.nargs, packed.kwnames)):
+            Py_XDECREF(items[index])
+        Py_XDECREF(packed.kwnames)
+        Py_XDECREF(packed.variables)
+        PyMem_Free(packed)
+
+
+cdef str name_of(object fn):
+    """A label for logs. Never a repr, which may show arguments, be huge, or raise."""
+    while type(fn) is partial:
+        fn = fn.func
+    name = getattr(fn, "__qualname__", None)
+    return name if type(name) is str else type(fn).__qualname__
+
+
+cdef class Call:
+    """`Call(fn, *args, **kwargs)`: a call that has not been made yet."""
+
+    cdef readonly object fn
+    cdef readonly tuple args
+    cdef dict keywords  # None if there are none
+
+    def __init__(self, fn, /, *args, **kwargs):
+        if self.args is not None:
+            raise TypeError("a Call cannot be changed")
+        self.fn, self.args, self.keywords = fn, args, kwargs or None
+
+    @property
+    def kwargs(self):
+        return {} if self.keywords is None else self.keywords
+
+    @property
+    def name(self):
+        """The function's qualified name, for logs."""
+        return name_of(self.fn)
+
+    def to(self, fn):
+        """The same arguments, for another function."""
+        return new_call(fn, self.args, self.keywords)
+
+    def within(self, duration):
+        """This call as a step that fails with JobTimeout `duration` after it starts.
+
+        With None, only `Scope.expire` ends it early.
+        """
+        if duration is None:
+            return new_scope(self, NEVER, None)
+        return new_scope(self, nanoseconds(as_seconds(duration, "duration")), None)
+
+    def until(self, when):
+        """This call as a step that fails with JobTimeout at the datetime `when`."""
+        return new_scope(self, NEVER, when)
+
+    def __repr__(self):
+        return f"<ewp.{type(self).__name__} {name_of(self.fn)}>"
+
+    cdef int fill(self, PyObject* fn, PyObject** args, Py_ssize_t nargs,
+                  PyObject* kwnames) except -1:
+        cdef Py_ssize_t index
+        self.fn = <object>fn
+        self.args = tuple([<object>args[index] for index in range(nargs)]) if nargs else ()
+        if kwnames:
+            self.keywords = {}
+            for index in range(PyTuple_GET_SIZE(kwnames)):
+                self.keywords[(<tuple>kwnames)[index]] = <object>args[nargs + index]
+        return 0
+
+    cdef PyObject* make(self) noexcept:
+        cdef PyObject* keywords = NULL
+        if self.keywords is not None:
+            keywords = <PyObject*>self.keywords
+        return PyObject_Call(<PyObject*>self.fn, <PyObject*>self.args, keywords)
+
+
+cdef inline Call new_call(object fn, tuple args, dict keywords):
+    if args is None:
+        raise TypeError("the Call was never initialised")
+    cdef Call call = Call.__new__(Call)
+    call.fn = fn
+    call.args = args
+    call.keywords = keywords
+    return call
+
+
+cdef class Job(Call):
+    """An accepted job, as `current_job()`, `on_error` and `Leftovers` show it."""
+
+    cdef public Py_ssize_t attempt
+    cdef readonly object resource
+    cdef CancelToken own_token  # made on first use
+    cdef bint interrupted
+    cdef bint timed_out  # of the current call only
+
+    def __cinit__(self):
+        self.attempt = 1
+
+    @property
+    def token(self):
+        """Fires when the job should stop: on a timeout, an interrupt or `terminate()`."""
+        cdef CancelToken token
+        cdef bint fired
+        with cython.critical_section(self):
+            token = self.own_token
+        if token is None:
+            token = self.new_token()
+            with cython.critical_section(self):
+                if self.own_token is None:
+                    self.own_token = token
+                token = self.own_token
+                fired = self.interrupted or self.timed_out
+            if fired:
+                token.fire()
+        return token
+
+    cdef CancelToken new_token(self):
+        return CancelToken()
+
+    cdef int signal(self) except -1:
+        cdef CancelToken token
+        with cython.critical_section(self):
+            self.interrupted = True
+            token = self.own_token
+        if token is not None:
+            token.fire()
+        return 0
+
+    cdef bint told_to_stop(self) noexcept:
+        with cython.critical_section(self):
+            return self.interrupted or (
+                self.own_token is not None and not self.timed_out and self.own_token.has_fired()
+            )
+
+
+cdef Job job_from(Packed* packed):
+    cdef Job job = Job.__new__(Job)
+    job.fill(packed.items[0], arguments(packed), packed.nargs, packed.kwnames)
+    return job
+
+
+cdef Job job_for(object fn, tuple args):
+    cdef Job job = Job.__new__(Job)
+    job.fn = fn
+    job.args = args
+    return job

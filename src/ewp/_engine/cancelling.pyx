@@ -1,0 +1,176 @@
+# Cancelling queued jobs, and clearing away the entries that they leave in the lanes.
+
+cdef enum:
+    STALE_ENTRIES_TOLERATED = 1024
+
+
+cdef void count_cancelled(Hub* hub, int64_t jobs) noexcept:
+    hub.counts.taken.add(jobs)
+    hub.counts.ended[<int>CANCELLED].add(jobs)
+    offer_room(hub)
+
+
+cdef void finish_cancelling(Engine engine, FutureCore future) noexcept:
+    cdef PyObject* before = step_inside(engine)
+    cdef Packed* packed = future.packed
+    future.packed = NULL
+    discard(packed)
+    notify(future)
+    role().inside = before
+    release(&engine.hub, 1)
+
+
+cdef int quiesce(Engine engine) except -1:
+    """Return once every worker that is taking a job has seen `attention` as it is now."""
+    if PARALLEL:
+        for worker in list(engine.roster):
+            (<Worker>worker).guard.acquire()
+            (<Worker>worker).guard.release()
+    return 0
+
+
+cdef tuple cancel_all(Engine engine, bint interrupt):
+    cdef Hub* hub = &engine.hub
+    cdef list unstarted = [], running, claimed = []
+    # First claim everything while no job can start; only then run callbacks and finalizers.
+    cdef PyObject* before = step_inside(engine)
+    hub.attention.add(ONE_DRAIN)
+    try:
+        while hub.attention.get() & TIDYING:
+            nap_detached(MICROSECOND)
+        quiesce(engine)
+        running = running_jobs(engine, NULL, interrupt, False)
+        claim_all(engine, interrupt, unstarted, running, claimed)
+    finally:
+        hub.attention.add(-ONE_DRAIN)
+        for thing in claimed:
+            if thing is None:
+                release(hub, 1)
+            elif type(thing) is Task:
+                (<Task>thing).finish_withdrawal()
+            else:
+                finish_cancelling(engine, thing)
+        role().inside = before
+        summon_quietly(engine)
+    if interrupt:
+        for job in running:
+            (<Job>job).signal()
+    raise_deferred()
+    return unstarted, list(dict.fromkeys(running))
+
+
+cdef int claim_all(Engine engine, bint interrupt, list unstarted, list running,
+                   list claimed) except -1:
+    cdef Hub* hub = &engine.hub
+    cdef Entry entry
+    cdef Task task
+    cdef Withdrawal withdrawal
+    cdef set seen = set()
+    while True:
+        entry = pop_fairly(hub, 0)
+        if entry:
+            try:
+                claim_for_cancelling(engine, entry, unstarted, claimed)
+            finally:
+                drop_entry(entry)
+            continue
+        for task in list(engine.tasks):
+            if task not in seen:
+                seen.add(task)
+                withdrawal = task.withdraw(True, interrupt)
+                if withdrawal == WITHDRAWN:
+                    claimed.append(task)
+                if withdrawal != GONE:
+                    (running if withdrawal == IN_PROGRESS else unstarted).append(task)
+        if ready(&hub.counts) <= 0 or hub.attention.get() & FORKED:
+            return 0
+        nap_detached(MICROSECOND)  # a job has been admitted and is about to appear
+
+
+cdef int claim_for_cancelling(Engine engine, Entry entry, list unstarted, list claimed) except -1:
+    cdef PyObject* target = target_of(entry)
+    cdef Kind kind = kind_of(entry)
+    if kind == TICKET:
+        return cancel_items(<Stream>target, unstarted, True)
+    if kind == WITH_TASK:
+        task = task_of(<FutureCore>target)
+        if task is not None and task.withdraw(False, False) == WITHDRAWN:
+            claimed.append(task)
+            unstarted.append(task)
+        return 0
+    if kind == WITH_FUTURE and not move_phase(<FutureCore>target, PENDING, WAS_CANCELLED):
+        return 0
+    count_cancelled(&engine.hub, 1)
+    if kind == WITH_FUTURE:
+        claimed.append(<object>target)
+        unstarted.append(job_from((<FutureCore>target).packed))
+    else:
+        claimed.append(None)
+        unstarted.append(job_for(<object>target, ()) if kind == BARE else job_from(<Packed*>target))
+    return 0
+
+
+cdef void note_stale_entry(Engine engine) noexcept:
+    """Workers drop stale entries as they pass, but blocked or paused workers never pass."""
+    if engine.stale.add(1) > max(<int64_t>STALE_ENTRIES_TOLERATED, ready(&engine.hub.counts)):
+        tidy(engine, False)
+
+
+cdef bint is_stale(Entry entry) noexcept nogil:
+    cdef PyObject* target = target_of(entry)
+    if kind_of(entry) == WITH_FUTURE:
+        return (<FutureCore>target).state.get() & PHASE != PENDING
+    if kind_of(entry) == WITH_TASK:
+        return is_done(target)
+    return kind_of(entry) == TICKET and (<Stream>target).spent.get()
+
+
+cdef void tidy(Engine engine, bint shrink) noexcept:
+    """Sweep stale entries out of the lanes and, if asked and idle, give their memory back."""
+    cdef Hub* hub = &engine.hub
+    cdef int64_t attention = hub.attention.get()
+    cdef Lane swept
+    cdef int index
+    if attention & ~(EXCESS | PAUSED) or not lane_open(&swept):
+        return
+    if hub.attention.swap_if(attention, attention | TIDYING):
+        try:
+            quiesce(engine)
+            engine.stale.set(0)
+            for index in range(<int>LANES):
+                sweep(hub, index, &swept)
+                if shrink:
+                    shrink_lane(hub, index, &swept)
+        finally:
+            hub.attention.clear_bits(TIDYING)
+    cdef Entry entry = lane_pop(&swept)
+    while entry:
+        drop_entry(entry)
+        entry = lane_pop(&swept)
+    lane_trim(&swept, NULL)
+
+
+cdef void sweep(Hub* hub, int index, Lane* swept) noexcept:
+    cdef Ring* ring = ring_at(&hub.lanes[index].head)
+    cdef int64_t _stale
+    while ring:
+        for _stale in range(ring_gather(ring, is_stale)):
+            lane_push(swept, ring_pop(ring))  # out of memory, this leaks a finished future
+            if index != NORMAL_LANE:
+                hub.in_side_lanes.add(-1)
+        ring = ring_at(&ring.successor)
+
+
+cdef void shrink_lane(Hub* hub, int index, Lane* swept) noexcept:
+    cdef Lane* lane = &hub.lanes[index]
+    cdef Ring* last = ring_at(&lane.tail)
+    cdef Ring* keep
+    if last == lane.oldest and last.shift == FIRST_RING_SHIFT:
+        return
+    # Whoever pushes holds an unreleased job. So if there is none after the move,
+    # every later push starts from the new ring, and the old ones hold only stale entries.
+    if lane_extend(lane, last, FIRST_RING_SHIFT) and drained(&hub.counts):
+        sweep(hub, index, swept)
+        keep = ring_at(&last.successor)
+        while lane.oldest != keep and ring_is_spent(lane.oldest):
+            lane_trim(lane, ring_at(&lane.oldest.successor))

@@ -1,0 +1,85 @@
+# Calling a wrapped function outside a pool: the same steps, with waits that block.
+
+cdef object call_directly(Wrapped wrapped, tuple args, dict keywords):
+    cdef Task task = Task.__new__(Task)
+    cdef ThreadRole* me = role()
+    cdef Need need
+    task.fn, task.args, task.keywords = wrapped, args, keywords
+    task.clock = real_clock
+    task.step = task
+    if me.task or me.worker:
+        task.outer = running_job()
+        if task.outer is not None:
+            task.resource = task.outer.resource
+        task.clock = (<Task>me.task).clock if me.task else (<Worker>me.worker).engine.clock
+    cdef PyObject* outer = enter_task(task)
+    try:
+        need = advance(task, None)
+        while need == TO_WAIT:
+            block(task)
+            need = advance(task, None)
+        value, error = task.value, task.error
+    except BaseException:
+        task.signal()
+        raise
+    finally:
+        unwind(task, 0)
+        leave_task(outer)
+        if task.unlink is not None:
+            unlink, task.unlink = task.unlink, None
+            unlink()
+    raise_deferred()
+    if need == TO_ABORT:
+        raise CancelledError("the job was told to stop")
+    if error is not None:
+        raise error
+    return value
+
+
+cdef int link_to_outer(Task task) except -1:
+    """A direct call inside a job stops when that job is told to."""
+    cdef Job outer
+    with cython.critical_section(task):
+        outer, task.outer = task.outer, None
+    if outer is not None:
+        task.unlink = outer.token.on_cancel(task._stop)
+    return 0
+
+
+cdef int block(Task task) except -1:
+    cdef Bell bell
+    if task.bell is None:  # the caller looks again, as nothing could ring until now
+        bell = Bell.__new__(Bell)
+        with cython.critical_section(task):
+            task.bell = bell
+        return link_to_outer(task)
+    cdef Worker worker = None
+    cdef FutureCore future = task.awaited if isinstance(task.awaited, FutureCore) else None
+    if future is not None and future.home is not None:
+        worker = own_worker(future.home)
+        if worker is not None:
+            promote(worker, future)
+        if spin_detached(&future.home.patience, is_done, <void*>future, 0):
+            return 0
+    elif future is not None and role().worker:
+        worker = <Worker>role().worker  # a key, perhaps held by a job in this worker's queue
+    cdef int64_t began = now()
+    wait_stalled(worker, task.bell, NEVER)
+    if future is not None and future.home is not None:
+        learn_patience(&future.home.patience, began)
+    return 0
+
+
+cdef bint call_here(Task task, Call call) except -1:
+    if task.calls or task.scopes:
+        link_to_outer(task)
+    spent_token = task.own_token  # outlives the critical section
+    with cython.critical_section(task):
+        if not task.may_begin_call():
+            return True
+    del spent_token
+    if task.scopes:  # only another thread's call can be left behind on time
+        wait_for(task, stand_in(task._make_aside, call))
+    else:
+        take_result(task, call.make())
+    return True

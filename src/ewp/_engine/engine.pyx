@@ -1,0 +1,258 @@
+# The Engine: one pool's state, and the controls that the Python layer has over it.
+
+cdef enum Kind:  # the low bits of an Entry; the rest is a pointer that the entry owns
+    BARE = 0  # a function to call with no arguments and no context
+    PACKED = 1
+    WITH_FUTURE = 2
+    WITH_TASK = 3  # also points at a future
+    TICKET = 4  # stands for the unclaimed items of a Stream
+    KIND = 7
+
+
+cdef inline Entry entry_for(void* pointer, Kind kind) noexcept nogil:
+    return <Entry>pointer | <Entry>kind
+
+
+cdef inline Kind kind_of(Entry entry) noexcept nogil:
+    return <Kind>(entry & <Entry>KIND)
+
+
+cdef inline PyObject* target_of(Entry entry) noexcept nogil:
+    return <PyObject*>(entry & ~<Entry>KIND)
+
+
+cdef void drop_entry(Entry entry) noexcept:
+    if kind_of(entry) == PACKED:
+        discard(<Packed*>target_of(entry))
+    else:
+        Py_XDECREF(target_of(entry))
+
+
+@cython.final
+cdef class Engine:
+    """Queue, counters and workers. `host` supplies policy; the engine holds it weakly."""
+
+    cdef Hub hub
+    cdef Home home
+    cdef object host
+    cdef str name
+    cdef readonly Clock clock
+    cdef int64_t idle_timeout
+    cdef bint drop_in  # behave as the stdlib's executor does
+    cdef bint reports_every_failure
+    cdef dict roster  # the Workers, as keys
+    cdef dict tasks  # the Tasks that have not ended, as keys
+    cdef list free_numbers  # for thread names
+    cdef Word numbers
+    cdef set departed  # threads of retired workers that may not have ended yet
+    cdef object staffing
+    cdef Word stale  # about how many entries stand for jobs that are gone
+    cdef Patience for_jobs, for_room
+    cdef object __weakref__
+
+    def __cinit__(self, host, str name, int64_t ceiling, capacity, idle_timeout, *,
+                  Clock clock=None, bint reports_every_failure=False, bint drop_in=False):
+        cdef int lane
+        for lane in range(<int>LANES):
+            if not lane_open(&self.hub.lanes[lane]):
+                raise MemoryError
+        self.hub.counts.gate.set(UNSTAFFED)
+        self.hub.counts.capacity = NEVER if capacity is None else capacity
+        self.hub.ceiling.set(ceiling)
+        self.hub.spare.set(ceiling)
+        self.idle_timeout = NEVER if idle_timeout is None else nanoseconds(idle_timeout)
+        self.host = weakref.ref(host)
+        self.name = name
+        self.clock = real_clock if clock is None else clock
+        self.reports_every_failure = reports_every_failure
+        self.drop_in = drop_in
+        self.roster, self.tasks, self.free_numbers, self.departed = {}, {}, [], set()
+        self.staffing = threading.RLock()
+        self.home = Home.__new__(Home)
+        self.home.engine = <PyObject*>self
+        self.home.weak_engine = weakref.ref(self)
+        self.home.weak_host = self.host
+        several_cpus.set(usable_cpus() > 1)
+
+    def __dealloc__(self):
+        cdef Lane* lane
+        cdef Entry entry
+        cdef int index
+        for index in range(<int>LANES):
+            lane = &self.hub.lanes[index]
+            while lane.oldest:
+                entry = lane_pop(lane)
+                if entry:
+                    drop_entry(entry)
+                else:
+                    lane_trim(lane, NULL)
+
+    def counts(self):
+        """The engine's fields of `Stats`."""
+        cdef Counters* counts = &self.hub.counts
+        # Read against the flow of jobs, so that no stage shows more than the one before it.
+        cdef int64_t completed = counts.ended[<int>COMPLETED].get()
+        cdef int64_t failed = counts.ended[<int>FAILED].get()
+        cdef int64_t cancelled = counts.ended[<int>CANCELLED].get()
+        cdef int64_t discarded = counts.ended[<int>DISCARDED].get()
+        cdef int64_t ended = completed + failed + cancelled + discarded
+        cdef int64_t waiting = counts.waiting.get(), taken = counts.taken.get()
+        cdef int64_t total = pushed(counts), abandoned = self.hub.abandoned.get()
+        cdef int64_t workers = max(self.hub.workers.get() - abandoned, 0)
+        cdef int64_t running = min(max(taken - waiting - ended, 0), workers)
+        return {
+            "workers": workers, "idle_workers": workers - running, "abandoned_workers": abandoned,
+            "queued": total - taken, "waiting": waiting, "running": running,
+            "pushed": total, "processed": ended, "completed": completed, "failed": failed,
+            "cancelled": cancelled, "discarded": discarded, "rejected": counts.rejected.get(),
+        }
+
+    @property
+    def closed(self):
+        return self.hub.closing.get() != 0
+
+    @property
+    def paused(self):
+        return self.hub.attention.get() & PAUSED != 0
+
+    @property
+    def drained(self):
+        return drained(&self.hub.counts)
+
+    @property
+    def inside(self):
+        """Whether the pool cannot drain until this thread returns."""
+        return is_inside(self)
+
+    def set_bounds(self, int64_t floor, int64_t ceiling, int64_t spare):
+        """Keep `floor` workers once any has started, allow `ceiling`, replace `spare`."""
+        cdef Hub* hub = &self.hub
+        hub.idle.lock.acquire()
+        cdef bint lowered = floor < hub.floor.get()
+        hub.floor.set(floor)
+        hub.ceiling.set(max(ceiling, 1))
+        hub.spare.set(spare)
+        hub.idle.lock.release()
+        if lowered:  # those parked for good need a timeout again
+            line_wake_all(&hub.idle, &hub.searching)
+        shed_excess(hub)
+        if hub.workers.get():
+            fill_to_floor(self, True)
+        summon_worker(self)
+
+    def start(self):
+        fill_to_floor(self, False)
+
+    def pause(self):
+        self.hub.attention.set_bits(PAUSED)
+        if self.hub.closing.get():
+            self.resume()
+        quiesce(self)
+
+    def resume(self):
+        self.hub.attention.clear_bits(PAUSED)
+        summon_worker(self)
+
+    def close(self, bint seal=False):
+        """Refuse jobs: from outside, or with `seal`, from the pool's own jobs too."""
+        close_gate(&self.hub, CLOSED | SEALED if seal else CLOSED)
+
+    def stop_waiting(self):
+        """End every `join(for_shutdown=True)`, now and from now on."""
+        self.hub.terminated.set_bits(1)
+        line_wake_all(&self.hub.joiners, NULL)
+
+    def join(self, timeout=None, bint for_shutdown=False):
+        cdef int64_t deadline = deadline_in(timeout, "timeout", False)
+        cdef Condition over = hub_is_done_with if for_shutdown else hub_is_drained
+        if drained(&self.hub.counts):
+            return True
+        summon_worker(self)  # in case a thread could not be started earlier
+        return wait_in_line(&self.hub.joiners, NULL, over, &self.hub, deadline)
+
+    def wait_for_room(self, timeout=None):
+        """Wait until a place is free or the pool is closed. The place is not reserved."""
+        try:
+            return await_room(self, deadline_in(timeout, "timeout", False))
+        finally:
+            offer_room(&self.hub)
+
+    def offer(self, fn, tuple args, dict kwargs):
+        """As `submit`, but None if the pool is full, which does not count as a refusal."""
+        return accept_call(self, fn, args, kwargs, UNCOUNTED_TRY, NO_DELAY, False)
+
+    def schedule(self, double delay, fn, tuple args, dict kwargs, bint overfill=False):
+        """As `submit`, `delay` seconds from now."""
+        return accept_call(self, fn, args, kwargs, NEVER, nanoseconds(delay), overfill)
+
+    def cancel_all(self, bint interrupt):
+        """Cancel what is not running and, with `interrupt`, the tokens of what is.
+
+        Returns the lists of both.
+        """
+        return cancel_all(self, interrupt)
+
+    def strays(self):
+        """Jobs whose call has timed out and not yet returned."""
+        return running_jobs(self, NULL, False, True)
+
+    def threads(self, bint departed=False):
+        """The threads of workers that are not abandoned, or of those that have retired."""
+        if departed:
+            return list(self.departed)
+        return [
+            (<Worker>worker).thread for worker in list(self.roster)
+            if (<Worker>worker).birth == ENROLLED and not (<Worker>worker).is_stray()
+        ]
+
+    def forsake(self):
+        """In the child of a fork: these jobs and threads are the parent's."""
+        self.home.forked = True
+        self.hub.attention.set_bits(FORKED)
+        self.hub.counts.gate.set_bits(CLOSED | SEALED)
+        Py_XINCREF(<PyObject*>self)  # so that nothing of the parent's is finalized here
+
+
+cdef int usable_cpus() except -1:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+cdef bint hub_is_drained(void* hub) noexcept nogil:
+    return drained(&(<Hub*>hub).counts)
+
+
+cdef bint hub_is_done_with(void* hub) noexcept nogil:
+    return hub_is_drained(hub) or (<Hub*>hub).terminated.get()
+
+
+cdef bint is_inside(Engine engine) noexcept:
+    cdef ThreadRole* me = role()
+    if me.inside == <PyObject*>engine:
+        return True
+    return me.worker and (<Worker>me.worker).engine is engine and not (<Worker>me.worker).is_stray()
+
+
+cdef inline PyObject* step_inside(Engine engine) noexcept:
+    """Returns what to put back in `role().inside`."""
+    cdef PyObject* before = role().inside
+    role().inside = <PyObject*>engine
+    return before
+
+
+cdef inline void conclude(Engine engine, FutureCore future, object outcome, Ending ending) noexcept:
+    # Counted first: whoever sees the result and submits again finds this worker free.
+    engine.hub.counts.ended[<int>ending].add(1)
+    if store_outcome(future, outcome, ending):
+        notify(future)
+    release(&engine.hub, 1)
+
+
+def after_fork():
+    """Reset the module's own state in the child."""
+    global forks, main_thread
+    forks += 1
+    main_thread = PyThread_get_thread_ident()
+    real_clock.forget_parent()
+    backstage.forget_parent()

@@ -1,0 +1,112 @@
+# Failures, and making sure that each is seen.
+
+cdef Word unread_failures
+cdef int forks = 0  # how many forks lie behind this process
+
+
+@cython.final
+@cython.internal
+cdef class Failure:
+    """The outcome of a job that raised. If it is dropped unread, it logs itself."""
+
+    cdef object error
+    cdef str job_name
+    cdef Word unread
+    cdef int forks
+
+    def __del__(self):
+        self.log_if_unread()
+
+    cdef bint mark_read(self) noexcept:
+        if not self.unread.swap_if(1, 0):
+            return False
+        unread_failures.add(-1)
+        return True
+
+    cdef object read(self):
+        self.mark_read()
+        return self.error
+
+    cdef int log_if_unread(self) except -1:
+        if self.mark_read() and self.forks == forks:
+            log_failure(self.error, self.job_name)
+        return 0
+
+
+cdef Failure new_failure(object error):
+    cdef Failure failure = Failure.__new__(Failure)
+    failure.error = error
+    return failure
+
+
+cdef inline bint is_failure(object outcome) noexcept:
+    return type(outcome) is Failure
+
+
+cdef Failure out_of_memory = new_failure(MemoryError("no memory to record the job's failure"))
+
+
+def log_unread_failures():
+    """Log the failures that are still unread, while logging still works."""
+    if unread_failures.get():
+        import gc
+        for candidate in gc.get_objects():
+            if is_failure(candidate):
+                (<Failure>candidate).log_if_unread()
+
+
+cdef void report(object host, object error, Job job) noexcept:
+    """Pass on an error that has no caller to go to."""
+    if job is None and defer_interrupt(error):
+        return
+    try:
+        if host is None:
+            log_failure(error, None)
+        else:
+            host.report(error, job)
+    except BaseException as second:
+        if not defer_interrupt(second):
+            raise  # to sys.unraisablehook
+
+
+cdef Ending judge(Engine engine, object error, Job job) noexcept:
+    """How a job that raised `error` has ended."""
+    if engine.drop_in:
+        return FAILED
+    if isinstance(error, Duplicate):
+        return DISCARDED
+    if job is not None and isinstance(error, CancelledError) and job.told_to_stop():
+        return CANCELLED
+    return FAILED
+
+
+cdef Failure record_failure(Engine engine, object error, Job job, Ending ending, bint has_reader):
+    """Report the error now, or leave that to a Failure that nobody reads. Never raises."""
+    cdef Failure failure
+    try:
+        failure = new_failure(error)
+        if ending != FAILED or engine.drop_in:
+            return failure
+        if engine.reports_every_failure or not has_reader:
+            report(engine.host(), error, job)
+        else:
+            failure.job_name = "a job" if job is None else name_of(job.fn)
+            failure.forks = forks
+            failure.unread.set(1)
+            unread_failures.add(1)
+        return failure
+    except BaseException as second:
+        report(None, second, None)
+        return out_of_memory
+
+
+cdef object coroutine_error(object coroutine):
+    """The error for a job that returned a coroutine. Never raises."""
+    try:
+        coroutine.close()
+        return TypeError(
+            f"the job returned the coroutine {coroutine.__qualname__}(), which a thread pool "
+            "cannot await; submit a function that calls asyncio.run() instead"
+        )
+    except BaseException as error:
+        return error

@@ -1,0 +1,227 @@
+# Running one job on a worker, and looking at running jobs from other threads.
+
+cdef struct Frame:
+    Kind kind
+    PyObject* fn  # owned if BARE
+    Packed* packed  # owned, or NULL
+    PyObject* owner  # owned: the future or the Stream, or NULL
+    PyObject* item  # owned: a stream's argument, or NULL
+    int64_t index  # of the item
+    PyObject* job  # owned: the Job, once somebody has asked for it; or the Task
+    bint interrupted
+    Frame* outer  # the parent that runs this job while it waits for it
+
+
+cdef inline void clear_frame(Frame* frame) noexcept:
+    frame.packed = NULL
+    frame.owner = NULL
+    frame.item = NULL
+
+
+cdef inline void push_frame(Worker worker, Frame* frame) noexcept:
+    """Needs the worker's guard."""
+    frame.job = NULL
+    frame.interrupted = False
+    frame.outer = worker.frame
+    worker.frame = frame
+
+
+cdef inline void pop_frame(Worker worker, Frame* frame) noexcept:
+    worker.guard.acquire()
+    worker.frame = frame.outer
+    worker.guard.release()
+
+
+cdef void drop_scratch(Worker worker) noexcept:
+    cdef PyObject* scratch = worker.scratch
+    if scratch:
+        worker.scratch = NULL
+        PyContext_Exit(scratch)
+        Py_XDECREF(scratch)
+
+
+cdef inline PyObject* invoke(Frame* frame) noexcept:
+    cdef Packed* packed = frame.packed
+    if packed:
+        return vectorcall(frame.fn, arguments(packed),
+                          packed.nargs | PY_VECTORCALL_ARGUMENTS_OFFSET, packed.kwnames)
+    if not frame.item:
+        return vectorcall(frame.fn, NULL, 0, NULL)
+    if (<Stream>frame.owner).star:
+        return PyObject_Call(frame.fn, frame.item, NULL)
+    return vectorcall(frame.fn, &frame.item, 1, NULL)
+
+
+cdef inline PyObject* variables_for(Frame* frame) noexcept:
+    if frame.packed and frame.packed.variables:
+        return frame.packed.variables
+    return <PyObject*>(<Stream>frame.owner).variables if frame.item else no_variables
+
+
+cdef PyObject* invoke_nested(Frame* frame) noexcept:
+    cdef PyObject* context = context_with(variables_for(frame))
+    cdef PyObject* result = NULL
+    if context and PyContext_Enter(context) == 0:
+        result = invoke(frame)
+        PyContext_Exit(context)
+    Py_XDECREF(context)
+    return result
+
+
+cdef inline PyObject* invoke_isolated(Worker worker, Frame* frame) noexcept:
+    """Make the call in its submitter's context. One that is still the same is used again."""
+    cdef PyObject* variables = variables_for(frame)
+    if frame.outer:
+        return invoke_nested(frame)
+    if not worker.scratch or variables_in(worker.scratch)[0] != variables:
+        if not worker.engine.drop_in:
+            drop_scratch(worker)
+            worker.scratch = context_with(variables)
+            if not worker.scratch or PyContext_Enter(worker.scratch):
+                return NULL
+    return invoke(frame)
+
+
+cdef inline void run(Worker worker, Frame* frame) noexcept:
+    cdef Hub* hub = worker.hub
+    cdef PyObject* result
+    cdef Ending ending = COMPLETED
+    result = invoke_isolated(worker, frame) if worker.poison is None else NULL
+    pop_frame(worker, frame)
+    if not result or PyCoro_CheckExact(result):
+        result = mishap(worker, frame, result, &ending)
+    if hub.attention.get() & FORKED:
+        return  # the job forked, and this is the child: its ending belongs to the parent
+    # The arguments go before the outcome shows.
+    Py_XDECREF(frame.job)
+    if frame.kind == BARE:
+        Py_XDECREF(frame.fn)
+    discard(frame.packed)
+    Py_XDECREF(frame.item)
+    if frame.kind == WITH_FUTURE:
+        conclude(worker.engine, <FutureCore>frame.owner, <object>result, ending)
+        Py_XDECREF(result)
+    else:
+        if frame.owner:
+            hub.counts.ended[<int>ending].add(1)
+            deposit(<Stream>frame.owner, frame.index, result, ending)
+        else:
+            Py_XDECREF(result)
+            hub.counts.ended[<int>ending].add(1)
+        release(hub, 1)
+    Py_XDECREF(frame.owner)
+
+
+cdef PyObject* mishap(Worker worker, Frame* frame, PyObject* result, Ending* ending) noexcept:
+    """The outcome of a job that was poisoned, raised, or returned a coroutine."""
+    cdef Engine engine = worker.engine
+    cdef Job job = None
+    if result and engine.drop_in:
+        return result
+    if result:
+        error = coroutine_error(checked(result))
+    elif PyErr_Occurred():
+        error = caught()
+    else:
+        error, worker.poison = worker.poison, None
+    if not engine.drop_in:
+        try:
+            job = job_of(worker, frame)
+        except BaseException as second:
+            report(None, second, None)
+    ending[0] = judge(engine, error, job)
+    failure = record_failure(engine, error, job, ending[0], frame.owner != NULL)
+    return retained(<PyObject*>failure)
+
+
+cdef Packed* repack(Frame* frame) noexcept:
+    """A copy of the frame's call that outlives it. NULL if out of memory."""
+    if frame.packed:
+        return pack(frame.fn, arguments(frame.packed), frame.packed.nargs, frame.packed.kwnames)
+    if frame.item and (<Stream>frame.owner).star:
+        return pack(frame.fn, PySequence_Fast_ITEMS(<object>frame.item),
+                    PyTuple_GET_SIZE(frame.item), NULL)
+    return pack(frame.fn, &frame.item, frame.item != NULL, NULL)
+
+
+cdef Job job_taking(Packed* packed):
+    if not packed:
+        raise MemoryError
+    try:
+        return job_from(packed)
+    finally:
+        discard(packed)
+
+
+cdef Job job_of(Worker worker, Frame* frame):
+    """For the worker's own thread."""
+    if frame.job:
+        return <Job>frame.job
+    cdef Job job = job_taking(repack(frame))
+    job.resource = worker.resource
+    worker.guard.acquire()
+    job.interrupted = frame.interrupted
+    frame.job = retained(<PyObject*>job)
+    worker.guard.release()
+    return job
+
+
+cdef Job running_job():
+    cdef ThreadRole* me = role()
+    if me.task:
+        return <Job>me.task
+    if me.worker and (<Worker>me.worker).frame and (<Worker>me.worker).frame.kind != WITH_TASK:
+        return job_of(<Worker>me.worker, (<Worker>me.worker).frame)
+    return None
+
+
+def current_job():
+    """The job that this thread is running. Raises RuntimeError outside a job."""
+    job = running_job()
+    if job is None:
+        raise RuntimeError("current_job() was called outside a job or a wrapped function")
+    return job
+
+
+cdef struct Sighting:
+    PyObject* job
+    Packed* packed
+
+
+cdef list running_jobs(Engine engine, PyObject* owner, bint interrupt, bint strays_only):
+    """The jobs on workers, or just those of `owner`. Tasks show only once they have timed out."""
+    cdef list jobs = []
+    cdef Worker worker
+    cdef Frame* frame
+    cdef Sighting sightings[<int>DEEPEST_NESTING + 1]
+    cdef int count, index
+    cdef Job job
+    for worker in list(engine.roster):
+        count = 0
+        worker.guard.acquire()
+        frame = worker.frame
+        while frame:
+            if frame.kind == WITH_TASK:
+                if worker.is_stray() and not owner:
+                    sightings[count] = Sighting(retained(frame.job), NULL)
+                    count += 1
+            elif not strays_only and (not owner or frame.owner == owner):
+                frame.interrupted |= interrupt
+                sightings[count] = Sighting(retained(frame.job), NULL)
+                if not frame.job:
+                    sightings[count].packed = repack(frame)
+                count += 1
+            frame = frame.outer
+        worker.guard.release()
+        for index in range(count):
+            job = <Job>checked(sightings[index].job) if sightings[index].job else (
+                job_taking(sightings[index].packed)
+            )
+            jobs.append(job)
+    return jobs
+
+
+cdef int interrupt_running(Engine engine, PyObject* owner) except -1:
+    for job in running_jobs(engine, owner, True, False):
+        (<Job>job).signal()
+    return 0

@@ -1,0 +1,168 @@
+# Accepting jobs: the producer's half of the hot path.
+
+cdef enum:  # in place of a deadline for finding room
+    TRY = 0
+    UNCOUNTED_TRY = -1
+
+cdef enum:
+    NO_DELAY = -1
+    ROOM_WORTH_A_TURN = 256
+
+
+cdef bint has_room(void* hub) noexcept nogil:
+    return room(&(<Hub*>hub).counts) > 0 or (<Hub*>hub).closing.get()
+
+
+cdef bint has_ample_room(void* hub) noexcept nogil:
+    cdef Counters* counts = &(<Hub*>hub).counts
+    return room(counts) >= min(counts.capacity, <int64_t>ROOM_WORTH_A_TURN)
+
+
+cdef bint await_room(Engine engine, int64_t deadline) except -1:
+    cdef Hub* hub = &engine.hub
+    cdef int64_t began = now()
+    if began >= deadline:
+        return False
+    if spin_detached(&engine.for_room, has_ample_room, hub, min(hub.counts.capacity * 8, 2000)):
+        return True
+    cdef bint found = wait_in_line(&hub.producers, &hub.producers_waking, has_room, hub, deadline)
+    learn_patience(&engine.for_room, began)
+    return found
+
+
+cdef bint admit_slowly(Engine engine, int64_t deadline, bint overfill) except -1:
+    """Admit a job that the fast path could not. False for a try that is refused."""
+    cdef Hub* hub = &engine.hub
+    cdef int64_t waived = 0
+    cdef Admission admission
+    if is_inside(engine) and not engine.drop_in:
+        waived = CLOSED
+        overfill = overfill or deadline > TRY
+    try:
+        while True:
+            admission = admit(&hub.counts, waived, overfill)
+            if admission == ADMITTED:
+                return True
+            if admission == NO_WORKER:
+                start_first_worker(engine)
+            elif admission == NO_ROOM and deadline == UNCOUNTED_TRY:
+                return False
+            elif admission == SHUT_OUT or not await_room(engine, deadline):
+                break
+    finally:
+        offer_room(hub)
+    hub.counts.rejected.add(1)
+    if deadline == TRY:
+        return False
+    if admission == SHUT_OUT:
+        host = engine.host()
+        raise PoolClosed("the pool is shut down") if host is None else host.refusal()
+    raise QueueFull(f"no room in the pool, whose capacity is {hub.counts.capacity}")
+
+
+cdef inline bint admit_job(Engine engine, int64_t deadline, bint overfill) except -1:
+    if admit(&engine.hub.counts, 0, False) == ADMITTED:
+        return True
+    return admit_slowly(engine, deadline, overfill)
+
+
+cdef int give_up_on_admitted(Hub* hub) except -1:
+    count_cancelled(hub, 1)
+    release(hub, 1)
+    raise MemoryError
+
+
+cdef inline int call_for_worker(Engine engine) except -1:
+    if engine.drop_in and engine.hub.workers.get() < engine.hub.ceiling.get():
+        grow_eagerly(engine)
+    return summon_worker(engine)
+
+
+cdef inline object accept(Engine engine, PyObject** args, Py_ssize_t nargs, PyObject* kwnames,
+                          bint wants_future, int64_t deadline, bint overfill):
+    """`args` starts with the function. Returns a Future or True, or None for a refused try."""
+    if nargs < 1:
+        raise TypeError("missing the positional argument 'fn', the function to run")
+    cdef PyObject* fn = args[0]
+    if not PyFunction_Check(fn):
+        if not PyCallable_Check(fn) and not engine.drop_in:
+            raise TypeError(f"fn must be callable, not {type(<object>fn).__name__}")
+        if wrapped_in(fn) is not None:
+            return accept_task(
+                engine, args, nargs, kwnames, wants_future, deadline, NO_DELAY, overfill
+            )
+    cdef PyObject* variables = current_variables()
+    if variables == no_variables or engine.drop_in:
+        variables = NULL
+
+    cdef Entry entry
+    cdef Packed* packed
+    accepted = True
+    if nargs == 1 and not kwnames and not variables and not wants_future:
+        entry = entry_for(retained(fn), BARE)
+    else:
+        if wants_future:
+            accepted = new_future(engine.home)
+        packed = pack(fn, args + 1, nargs - 1, kwnames)
+        if not packed:
+            raise MemoryError
+        packed.variables = retained(variables)
+        if wants_future:
+            (<FutureCore>accepted).packed = packed
+            entry = entry_for(retained(<PyObject*>accepted), WITH_FUTURE)
+        else:
+            entry = entry_for(packed, PACKED)
+
+    if admit(&engine.hub.counts, 0, False) != ADMITTED:
+        if not admit_or_drop(engine, entry, deadline, overfill):
+            return None
+    # From admission to here nothing may run Python code or detach: workers wait for this entry.
+    if not publish(&engine.hub, NORMAL_LANE, entry):
+        try:
+            give_up_on_admitted(&engine.hub)
+        finally:
+            drop_unpublished(entry)
+    call_for_worker(engine)
+    return accepted
+
+
+cdef void drop_unpublished(Entry entry) noexcept:
+    if kind_of(entry) == WITH_FUTURE:
+        discard((<FutureCore>target_of(entry)).packed)
+    drop_entry(entry)
+
+
+cdef bint admit_or_drop(Engine engine, Entry entry, int64_t deadline, bint overfill) except -1:
+    cdef bint admitted = False
+    try:
+        admitted = admit_slowly(engine, deadline, overfill)
+    finally:
+        if not admitted:
+            drop_unpublished(entry)
+    return admitted
+
+
+cdef object accept_task(Engine engine, PyObject** args, Py_ssize_t nargs, PyObject* kwnames,
+                        bint wants_future, int64_t deadline, int64_t delay, bint overfill):
+    cdef Task task = new_task(engine, wants_future)
+    task.fill(args[0], args + 1, nargs - 1, kwnames)
+    future = task.future
+    if not admit_job(engine, deadline, overfill):
+        return None
+    task.begin(delay)
+    raise_deferred()
+    return future if wants_future else True
+
+
+cdef object accept_call(Engine engine, object fn, tuple args, dict kwargs,
+                        int64_t deadline, int64_t delay, bint overfill):
+    """`accept`, for arguments that are already a tuple and a dict."""
+    cdef tuple items = (fn, *args, *kwargs.values()) if kwargs else (fn, *args)
+    cdef tuple names = tuple(kwargs) if kwargs else None
+    cdef PyObject* kwnames = <PyObject*>names if kwargs else NULL
+    cdef PyObject** vector = PySequence_Fast_ITEMS(items)
+    if delay == NO_DELAY:
+        return accept(engine, vector, 1 + len(args), kwnames, True, deadline, overfill)
+    if not callable(fn):
+        raise TypeError(f"fn must be callable, not {type(fn).__name__}")
+    return accept_task(engine, vector, 1 + len(args), kwnames, True, deadline, delay, overfill)

@@ -1,0 +1,104 @@
+# Jobs that wait for other jobs of their own pool. When no worker is left for the child, the
+# parent runs it; where it cannot, the child goes first and the pool lends a thread for it.
+
+cdef enum:
+    DEEPEST_NESTING = 24  # far from any limit of the stack
+
+cdef dict waiter_stalls = {}  # (stdlib waiter, future) -> the Worker that waits on it
+
+
+cdef inline Worker own_worker(Home home):
+    cdef PyObject* worker = role().worker
+    if worker and (<Worker>worker).engine.home is home:
+        return <Worker>worker
+    return None
+
+
+cdef bint run_nested(Worker worker, FutureCore future, Stream stream) noexcept:
+    """Run the future's job, or the stream's next item, here and now if nobody else can."""
+    cdef Hub* hub = worker.hub
+    cdef Frame frame
+    cdef bint claimed = False
+    if (worker.engine.drop_in or worker.depth == DEEPEST_NESTING or worker.is_stray()
+            or not worker.frame or not saturated(hub)):
+        return False
+    clear_frame(&frame)
+    worker.guard.acquire()
+    if not hub.attention.get() & ~EXCESS:
+        if stream is not None:
+            claimed = claim_any_item(stream, &frame)
+        elif claim_future(future, &frame):
+            claimed = True
+            Py_XINCREF(frame.owner)
+            hub.counts.taken.add(1)
+    if claimed:
+        push_frame(worker, &frame)
+    worker.guard.release()
+    if not claimed:
+        return False
+    offer_room(hub)
+    cdef PyObject* outer_task = role().task
+    role().task = NULL
+    worker.depth += 1
+    run(worker, &frame)
+    worker.depth -= 1
+    role().task = outer_task
+    if future is not None:
+        note_stale_entry(worker.engine)
+    return True
+
+
+cdef bint run_child(Worker worker, FutureCore future) except -1:
+    # Not a task: its time limit could leave the parent stuck beneath the call.
+    return task_of(future) is None and run_nested(worker, future, None)
+
+
+cdef int promote(Worker worker, FutureCore future) except -1:
+    """Give a queued child a second entry, ahead of jobs that might wait as its parent does."""
+    if worker.engine.drop_in or worker.is_stray():
+        return 0
+    cdef Kind kind = WITH_FUTURE if task_of(future) is None else WITH_TASK
+    if phase_of(future) != PENDING:
+        return 0
+    cdef Entry entry = entry_for(retained(<PyObject*>future), kind)
+    if not publish(worker.hub, HIGH_LANE, entry):
+        drop_entry(entry)
+        raise MemoryError
+    worker.engine.stale.add(1)
+    return 0
+
+
+cdef void stall(Worker worker) noexcept:
+    if not worker.engine.drop_in and worker.stalls.add(1) == 1:
+        worker.hub.stalled.add(1)
+    summon_quietly(worker.engine)
+
+
+cdef void unstall(Worker worker) noexcept:
+    if not worker.engine.drop_in and worker.stalls.add(-1) == 0:
+        worker.hub.stalled.add(-1)
+
+
+cdef bint wait_stalled(Worker worker, Bell bell, int64_t deadline) except -1:
+    """Wait on `bell`. `worker` is this thread's if it waits for its own pool, or else None."""
+    if worker is None or worker.is_stray():
+        return bell.wait(deadline)
+    stall(worker)
+    try:
+        return bell.wait(deadline)
+    finally:
+        unstall(worker)
+
+
+cdef int stall_until_removed(Worker worker, object waiter, FutureCore future) except -1:
+    waiter_stalls[waiter, future] = worker
+    stall(worker)
+    return 0
+
+
+cdef int end_stall_on_removal(object waiter, FutureCore future) except -1:
+    if waiter_stalls:
+        worker = waiter_stalls.pop((waiter, future), None)
+        if worker is not None:
+            unstall(worker)
+    return 0

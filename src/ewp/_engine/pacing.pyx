@@ -1,0 +1,121 @@
+# Sharing the interpreter: handing the GIL over on a time slice, and leaving tiny jobs
+# to one worker, the sprinter, since a second would only slow it down.
+
+cdef enum:
+    SLICE = 1 * MILLISECOND
+    LONGEST_STRIDE = 32  # jobs between two looks at the clock
+    STRIDE_TIME = 40 * MICROSECOND
+    TINY_JOB = 1 * MICROSECOND  # below this, workers lose more to cache misses than they gain
+    STAND_BY_TIME = 200 * MICROSECOND
+    SPRINT_PROGRESS = 100  # jobs in that time
+    GATHERING_PAUSE = 8 * MICROSECOND
+
+
+cdef struct Pace:
+    int stride, countdown
+    bint was_slow
+    int64_t since_rest  # jobs run since the lanes were last empty
+    int64_t checked_at, slice_began
+    int64_t cpu_at_hand_off
+
+
+cdef object gil_is_enabled = getattr(sys, "_is_gil_enabled", None)
+
+
+cdef inline void begin_slice(Worker worker) noexcept:
+    worker.pace.slice_began = worker.pace.checked_at = now()
+    worker.pace.stride = worker.pace.countdown = 1
+
+
+cdef void check_pace(Worker worker) noexcept:
+    cdef Pace* pace = &worker.pace
+    cdef int64_t moment = now(), elapsed = moment - pace.checked_at
+    cdef bint tiny = pace.stride == LONGEST_STRIDE and elapsed < LONGEST_STRIDE * TINY_JOB
+    pace.checked_at = moment
+    pace.stride = min(pace.stride * 2, <int>LONGEST_STRIDE) if elapsed < STRIDE_TIME else 1
+    pace.countdown = pace.stride
+    if not tiny and is_sprinter(worker) and pace.stride == 1 and pace.was_slow:
+        worker.hub.sprinter.swap_if(<intptr_t><PyObject*>worker, 0)
+    pace.was_slow = pace.stride == 1
+    if tiny and not claim_sprint(worker):
+        give_way(worker)
+    elif moment - pace.slice_began >= SLICE:
+        pace.slice_began = moment
+        end_slice(worker)
+
+
+cdef void end_slice(Worker worker) noexcept:
+    forget_stream(worker)  # other lanes get their turn
+    if PARALLEL and not gil_is_enabled():
+        with nogil:  # lets a stop-the-world pause through
+            pass
+        return
+    # A worker that mostly sleeps in its jobs has been letting go of the GIL all along.
+    cdef int64_t cpu = thread_cpu_time()
+    if cpu - worker.pace.cpu_at_hand_off >= SLICE * 3 // 4 and runnable(worker.hub):
+        worker.pace.cpu_at_hand_off = cpu
+        hand_off(worker)
+
+
+cdef void hand_off(Worker worker) noexcept:
+    """Release the GIL for long enough that a thread which waits for it really gets it."""
+    if worker.hub.searching.get() > worker.searching and not is_sprinter(worker):
+        doze(worker)  # one worker waiting for the GIL is enough
+    else:
+        start_searching(worker)
+        nap_detached(MICROSECOND)
+        begin_slice(worker)
+
+
+cdef inline bint is_sprinter(Worker worker) noexcept:
+    return worker.hub.sprinter.get() == <intptr_t><PyObject*>worker
+
+
+cdef inline bint claim_sprint(Worker worker) noexcept:
+    cdef Word* sprinter = &worker.hub.sprinter
+    # Under a GIL, the one that is running has it to itself anyway.
+    return is_sprinter(worker) or sprinter.swap_if(
+        0 if PARALLEL else sprinter.get(), <intptr_t><PyObject*>worker
+    )
+
+
+cdef void give_way(Worker worker) noexcept:
+    forget_stream(worker)
+    if worker.hub.searching.get() > worker.searching:
+        doze(worker)
+    else:
+        start_searching(worker)
+        with nogil:
+            stand_by(worker)
+        end_stand_by(worker)
+
+
+cdef inline void end_stand_by(Worker worker) noexcept:
+    if not is_sprinter(worker):
+        worker.hub.sprinter.clear_bits(-1)
+    begin_slice(worker)
+
+
+cdef void stand_by(Worker worker) noexcept nogil:
+    """As the searcher, detached, stay out of a sprinter's way while it keeps its speed."""
+    cdef Hub* hub = worker.hub
+    cdef int64_t other = hub.sprinter.get(), taken, offered
+    cdef int excuses = 0
+    if other == <intptr_t><PyObject*>worker:
+        return
+    while other and hub.sprinter.get() == other and not hub.attention.get():
+        taken, offered = hub.counts.taken.get(), pushed(&hub.counts)
+        nap(STAND_BY_TIME)
+        if hub.counts.taken.get() - taken >= SPRINT_PROGRESS:
+            excuses = 0
+        elif PARALLEL or pushed(&hub.counts) - offered < SPRINT_PROGRESS or excuses == 8:
+            return
+        else:
+            excuses += 1  # a producer has the GIL
+
+
+cdef inline int64_t polling_pause(Worker worker) noexcept:
+    """A sprinter right behind a producer would fight it for every cache line."""
+    cdef bint in_burst = worker.pace.since_rest > 1
+    worker.pace.since_rest = 0
+    return GATHERING_PAUSE if PARALLEL and in_burst else 0

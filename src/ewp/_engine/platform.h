@@ -1,0 +1,133 @@
+// What the engine needs from the compiler and the operating system.
+#pragma once
+#include <Python.h>
+#include <atomic>
+#include <cstdint>
+
+#ifdef _WIN32
+#define NOMINMAX
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+#else
+#include <sched.h>
+#include <time.h>
+#endif
+
+// Shared words change only while attached, so where there is a GIL it already
+// makes each read-modify-write indivisible. Race detectors force the real thing.
+#if defined(Py_GIL_DISABLED) || defined(EWP_FORCE_ATOMICS)
+#define EWP_PARALLEL 1
+#else
+#define EWP_PARALLEL 0
+#endif
+
+namespace ewp {
+
+// Reads and read-modify-writes are sequentially consistent, because every
+// handshake is "write my word, then read yours". `set` only publishes.
+struct Word {
+    std::atomic<int64_t> value;
+
+    int64_t get() const { return value.load(); }
+    void set(int64_t to) { value.store(to, std::memory_order_release); }
+#if EWP_PARALLEL
+    int64_t add(int64_t n) { return value.fetch_add(n) + n; }
+    int64_t set_bits(int64_t bits) { return value.fetch_or(bits); }
+    int64_t clear_bits(int64_t bits) { return value.fetch_and(~bits); }
+    bool swap_if(int64_t from, int64_t to) { return value.compare_exchange_strong(from, to); }
+#else
+    int64_t add(int64_t n) { int64_t sum = get() + n; set(sum); return sum; }
+    int64_t set_bits(int64_t bits) { int64_t was = get(); set(was | bits); return was; }
+    int64_t clear_bits(int64_t bits) { int64_t was = get(); set(was & ~bits); return was; }
+    bool swap_if(int64_t from, int64_t to) { return get() == from && (set(to), true); }
+#endif
+};
+
+#ifdef _WIN32
+inline int64_t now() {
+    static const int64_t rate = [] {
+        LARGE_INTEGER frequency;
+        QueryPerformanceFrequency(&frequency);
+        return frequency.QuadPart;
+    }();
+    LARGE_INTEGER ticks;
+    QueryPerformanceCounter(&ticks);
+    return ticks.QuadPart / rate * 1000000000 + ticks.QuadPart % rate * 1000000000 / rate;
+}
+// GetThreadTimes moves in 15 ms steps. Cycles are close enough to time a slice.
+inline int64_t thread_cpu_time() {
+    ULONG64 cycles = 0;
+    QueryThreadCycleTime(GetCurrentThread(), &cycles);
+    return (int64_t)(cycles / 3);
+}
+inline void yield_cpu() { SwitchToThread(); }
+// Sleep also moves in 15 ms steps, so a short nap gives way until its time is up.
+inline void nap(int64_t ns) {
+    for (int64_t end = now() + ns; now() < end;) SwitchToThread();
+}
+inline void relax() { YieldProcessor(); }
+#else
+inline int64_t read_clock(clockid_t clock) {
+    timespec time;
+    clock_gettime(clock, &time);
+    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+}
+inline int64_t now() { return read_clock(CLOCK_MONOTONIC); }
+inline int64_t thread_cpu_time() { return read_clock(CLOCK_THREAD_CPUTIME_ID); }
+inline void yield_cpu() { sched_yield(); }
+inline void nap(int64_t ns) {
+    timespec time = {0, (long)ns};
+    nanosleep(&time, nullptr);
+}
+inline void relax() {
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ __volatile__("isb");
+#endif
+}
+#endif
+
+// Held for a few instructions, never across a Python call or a detach.
+struct Lock {
+    std::atomic<bool> held;
+
+    void acquire() {
+        for (int tries = 0; EWP_PARALLEL && held.exchange(true);) {
+            while (held.load(std::memory_order_relaxed)) ++tries < 64 ? relax() : yield_cpu();
+        }
+    }
+    void release() {
+        if (EWP_PARALLEL) held.store(false, std::memory_order_release);
+    }
+};
+
+struct ThreadRole {
+    PyObject *worker;  // borrowed: the Worker that this thread is
+    PyObject *task;    // owned: the Task whose steps or call it is in
+    PyObject *inside;  // borrowed: an Engine that cannot drain until this thread returns
+};
+
+inline ThreadRole *role() {
+    static thread_local ThreadRole mine;
+    return &mine;
+}
+
+inline PyObject *vectorcall(PyObject *fn, PyObject **args, size_t nargsf, PyObject *kwnames) {
+    if (PyFunction_Check(fn)) return ((PyFunctionObject *)fn)->vectorcall(fn, args, nargsf, kwnames);
+    return PyObject_Vectorcall(fn, args, nargsf, kwnames);
+}
+
+// A context is a box around an immutable mapping, its variables. A job holds the mapping, so
+// submitting copies nothing. This is how `struct _pycontextobject` begins in 3.7 to 3.15.
+struct ContextPrefix {
+    PyObject_HEAD
+    PyObject *previous;
+    PyObject *variables;
+};
+
+inline PyObject **variables_in(PyObject *context) { return &((ContextPrefix *)context)->variables; }
+
+inline PyObject *current_context() { return PyThreadState_Get()->context; }
+
+}  // namespace ewp

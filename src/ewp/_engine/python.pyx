@@ -1,0 +1,86 @@
+# The parts of CPython's C API that are used without Cython's reference counting.
+
+cdef extern from "Python.h":
+    const size_t PY_VECTORCALL_ARGUMENTS_OFFSET
+    enum: METH_FASTCALL, METH_KEYWORDS
+    enum: PYGEN_NEXT, PYGEN_ERROR
+    ctypedef PyObject* (*PyCFunction)(PyObject*, PyObject*)
+    ctypedef struct PyMethodDef:
+        const char* ml_name
+        PyCFunction ml_meth
+        int ml_flags
+        const char* ml_doc
+
+    PyTypeObject* type_of "Py_TYPE"(PyObject* value) nogil
+    bint PyCallable_Check(PyObject* value)
+    bint PyCoro_CheckExact(PyObject* value)
+    bint PyFunction_Check(PyObject* value)
+    bint PyGen_Check(object value)
+    bint PyMethod_Check(PyObject* value)
+    PyObject* PyMethod_GET_FUNCTION(PyObject* method)
+    object PyMethod_New(object function, object instance)
+    object PyDescr_NewMethod(PyTypeObject* owner, PyMethodDef* definition)
+    void PyType_Modified(PyTypeObject* owner)
+    bint PyObject_IS_GC(PyObject* value)
+    void PyObject_GC_Track(void* value)
+    void PyObject_GC_UnTrack(void* value)
+    PyObject* PyObject_Call(PyObject* fn, PyObject* args, PyObject* kwargs)
+    Py_ssize_t PyTuple_GET_SIZE(PyObject* items)
+    PyObject** PySequence_Fast_ITEMS(object items)
+    PyObject* PyObject_CallMethodOneArg(object target, object name, object argument)
+    PyObject* PyIter_Next(object iterator)
+    int PyIter_Send(object generator, object value, PyObject** result)
+    PyObject* PyContext_New()
+    int PyContext_Enter(PyObject* context)
+    int PyContext_Exit(PyObject* context)
+    PyObject* PyErr_Occurred()
+    void PyErr_Fetch(PyObject** kind, PyObject** error, PyObject** traceback)
+    void PyErr_NormalizeException(PyObject** kind, PyObject** error, PyObject** traceback)
+    int PyException_SetTraceback(PyObject* error, PyObject* traceback)
+    int Py_EnterRecursiveCall(const char* where) except -1
+    void Py_LeaveRecursiveCall()
+    object checked "(PyObject*)"(PyObject* new_reference)  # takes it over; raises on NULL
+
+
+cdef extern from "platform.h" namespace "ewp":
+    PyObject* vectorcall(PyObject* fn, PyObject** args, size_t nargsf, PyObject* kwnames)
+    PyObject** variables_in(PyObject* context)
+    PyObject* current_context()
+
+
+cdef inline PyObject* retained(PyObject* value) noexcept:
+    Py_XINCREF(value)
+    return value
+
+
+cdef object caught():
+    """Take the pending exception, without the traceback entry that `except` would add."""
+    cdef PyObject* kind
+    cdef PyObject* error
+    cdef PyObject* traceback
+    PyErr_Fetch(&kind, &error, &traceback)
+    PyErr_NormalizeException(&kind, &error, &traceback)
+    if traceback:
+        PyException_SetTraceback(error, traceback)
+    Py_XDECREF(kind)
+    Py_XDECREF(traceback)
+    return checked(error)
+
+
+cdef object empty_context = checked(PyContext_New())
+cdef PyObject* no_variables = variables_in(<PyObject*>empty_context)[0]
+
+
+cdef inline PyObject* current_variables() noexcept:
+    """Borrowed: a snapshot of this thread's context variables."""
+    cdef PyObject* context = current_context()
+    return variables_in(context)[0] if context else no_variables
+
+
+cdef PyObject* context_with(PyObject* variables) noexcept:
+    """A new context, as `copy_context()` would have made when the snapshot was taken."""
+    cdef PyObject* context = PyContext_New()
+    if context:
+        Py_XDECREF(variables_in(context)[0])
+        variables_in(context)[0] = retained(variables)
+    return context

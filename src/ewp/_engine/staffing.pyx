@@ -1,0 +1,157 @@
+# Starting worker threads, which can fail at any time.
+
+cdef int launch(Engine engine) except -1:
+    """Start the thread that the caller has reserved."""
+    cdef Worker worker = None
+    try:
+        worker = new_worker(engine)
+        worker.thread = Thread(f"{engine.name}_{worker.number}", worker._live, engine.host())
+        engine.roster[worker] = None
+        worker.thread.start()
+    except BaseException:
+        # A signal handler's exception can also arrive after the thread has started.
+        if worker is None or worker.decide(STILLBORN) == STILLBORN:
+            unreserve(&engine.hub)
+            if worker is not None:
+                engine.roster.pop(worker, None)
+                engine.free_numbers.append(worker.number)
+        raise
+    worker.decide(ENROLLED)
+    return 0
+
+
+cdef int try_launch(Engine engine) except -1:
+    """As `launch`, for when a live worker can do the job. Growth is tried again later."""
+    try:
+        launch(engine)
+    except (RuntimeError, MemoryError):
+        return False
+    return True
+
+
+cdef inline int summon_worker(Engine engine) except -1:
+    if not engine.hub.searching.get() and summon(&engine.hub):
+        try_launch(engine)
+    return 0
+
+
+cdef void summon_quietly(Engine engine) noexcept:
+    try:
+        summon_worker(engine)
+    except BaseException as error:
+        report(None, error, None)
+
+
+cdef int grow_eagerly(Engine engine) except -1:
+    """The stdlib's rule: `submit` starts a thread whenever none is free."""
+    cdef Hub* hub = &engine.hub
+    hub.idle.lock.acquire()
+    cdef bint grow = may_grow(hub)
+    if grow:
+        reserve(hub)
+    hub.idle.lock.release()
+    return try_launch(engine) if grow else 0
+
+
+cdef int start_first_worker(Engine engine) except -1:
+    cdef Hub* hub = &engine.hub
+    with engine.staffing:  # re-entrant, for signal handlers and finalizers that submit
+        if hub.counts.gate.get() & UNSTAFFED:
+            hub.idle.lock.acquire()
+            reserve(hub)
+            hub.idle.lock.release()
+            launch(engine)
+    return fill_to_floor(engine, True)
+
+
+cdef int fill_to_floor(Engine engine, bint best_effort) except -1:
+    cdef Hub* hub = &engine.hub
+    cdef bint grow = hub.floor.get() > 0
+    while grow:
+        with engine.staffing:
+            hub.idle.lock.acquire()
+            grow = (hub.workers.get() - hub.abandoned.get() < hub.floor.get()
+                    and hub.workers.get() < worker_limit(hub) and not finished(hub))
+            if grow:
+                reserve(hub)
+            hub.idle.lock.release()
+            if grow and best_effort:
+                grow = try_launch(engine)
+            elif grow:
+                launch(engine)
+    return 0
+
+
+cdef Worker new_worker(Engine engine):
+    cdef Worker worker = Worker.__new__(Worker)
+    worker.engine = engine
+    worker.hub = &engine.hub
+    try:
+        worker.number = engine.free_numbers.pop()
+    except IndexError:
+        worker.number = engine.numbers.add(1) - 1
+    return worker
+
+
+cdef int strike_off(Worker worker) except -1:
+    """Move a retired worker's thread to where `shutdown` can still join it."""
+    cdef Engine engine = worker.engine
+    if len(engine.departed) % 16 == 15:
+        engine.departed.difference_update(
+            [thread for thread in list(engine.departed) if not thread.is_alive()]
+        )
+    engine.departed.add(worker.thread)
+    engine.roster.pop(worker, None)
+    engine.free_numbers.append(worker.number)
+    return 0
+
+
+@cython.final
+@cython.internal
+cdef class Backstage:
+    """Host of two engines that all pools share, made on first use and never waited for."""
+
+    cdef dict engines
+    cdef object __weakref__
+
+    def __cinit__(self):
+        self.engines = {}
+
+    def work(self, Worker worker):
+        worker.serve()
+
+    def report(self, error, job):
+        if job is None:
+            log_failure(error, None)
+
+    cdef object submit(self, str name, int64_t ceiling, object fn, tuple args):
+        engine = self.engines.get(name)
+        if engine is None:
+            engine = Engine(self, name, ceiling, None, 0.2, reports_every_failure=True)
+            engine = self.engines.setdefault(name, engine)
+        return accept_call(engine, fn, args, None, NEVER, NO_DELAY, False)
+
+    cdef int forget_parent(self) except -1:
+        for engine in self.engines.values():
+            engine.forsake()
+        self.engines = {}
+        return 0
+
+
+cdef Backstage backstage = Backstage()
+
+
+def stand_in(fn, /, *args):
+    """Make a blocking call on a spare thread, outside any pool. Returns its Future."""
+    return backstage.submit("ewp-stand-in", NEVER, fn, args)
+
+
+def errand(fn, /, *args):
+    """Move a short call that may run users' code off the timer thread.
+
+    The call must report its own errors. If no thread can be started, it is made here.
+    """
+    try:
+        backstage.submit("ewp-errand", 16, fn, args)
+    except (RuntimeError, MemoryError):
+        fn(*args)

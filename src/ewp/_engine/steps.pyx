@@ -1,0 +1,330 @@
+# The interpreter of wrappers' steps, for pooled and direct calls alike. It never waits:
+# it says what the task needs next, and task.pyx or direct.pyx sees to that.
+
+cdef enum Need:
+    TO_WAIT  # for `awaited`
+    A_WORKER
+    TO_END  # with `value` or `error`
+    TO_ABORT
+    NO_MORE  # the call timed out, and another thread has taken the task over
+
+
+@cython.final
+@cython.internal
+cdef class Nap(Timer):
+    cdef Word over
+
+    cdef int fire(self) except -1:
+        self.over.set_bits(1)
+        return (<Task>self.target).wake()
+
+
+@cython.final
+cdef class Scope(Timer):
+    """A call with a limit, to be yielded once. Made by `Call.within` and `Call.until`."""
+
+    cdef Call call
+    cdef int64_t duration, when
+    cdef object moment
+    cdef object error  # like `target`, the Task, it is guarded by the scope's critical section
+    cdef bint used, armed
+    cdef bint is_open, expired  # guarded by the task's critical section
+
+    def expire(self, BaseException error not None):
+        """From any thread: fail the step with `error` now, as its time limit would."""
+        self.expire_with(error)
+        raise_deferred()
+
+    cdef int fire(self) except -1:
+        return self.expire_with(None)
+
+    cdef int expire_with(self, object error) except -1:
+        with cython.critical_section(self):
+            if self.error is None:
+                self.error = error
+            task = self.target
+        return 0 if task is None else (<Task>task).alarm(self)
+
+
+cdef Scope new_scope(Call call, int64_t duration, object moment):
+    cdef Scope scope = Scope.__new__(Scope)
+    scope.call = new_call(call.fn, call.args, call.keywords)
+    scope.duration = duration
+    scope.moment = moment
+    scope.when = NEVER
+    return scope
+
+
+cdef Need advance(Task task, Worker worker) noexcept:
+    """Take steps until one cannot be taken here. `worker` is None off the pool's threads."""
+    cdef bint may_call = worker is not None or task.engine is None
+    cdef Need need
+    while True:
+        try:
+            while True:
+                if task.alarmed:
+                    unwind_to_expired(task)
+                if task.awaited is not None:
+                    if task.interrupted:
+                        return TO_ABORT
+                    if not collect(task):
+                        arm_scopes(task)
+                        return TO_WAIT
+                if task.step is not None:
+                    if task.interrupted or (task.own_token is not None and task.told_to_stop()):
+                        return TO_ABORT
+                    if not take_step(task, worker, may_call, &need):
+                        return need
+                elif task.stack:
+                    resume_innermost(task)
+                else:
+                    return TO_END
+        except BaseException as error:  # a step that cannot be taken fails where it was yielded
+            stop_waiting(task)
+            task.step, task.value, task.error = None, None, error
+
+
+cdef int resume_innermost(Task task) except -1:
+    cdef PyObject* result
+    cdef int status
+    top = task.stack[-1]
+    if type(top) is Scope:
+        close_scope(task, task.stack.pop())
+        return 0
+    if task.error is None:
+        value, task.value = task.value, None
+        status = PyIter_Send(top, value, &result)
+        if status == PYGEN_ERROR:
+            task.error = caught()
+        elif status == PYGEN_NEXT:
+            task.step = checked(result)
+        else:
+            task.value = checked(result)
+    else:
+        status = throw_into(task, top)
+    if status != PYGEN_NEXT:
+        task.stack.pop()
+    elif task.step is None:
+        raise TypeError("a step must be a Call, a Scope, a Future or a duration, not None")
+    return 0
+
+
+cdef int throw_into(Task task, object generator) except -2:
+    thrown, task.error = task.error, None
+    cdef PyObject* result = PyObject_CallMethodOneArg(generator, "throw", thrown)
+    if result:
+        task.step = checked(result)
+        return PYGEN_NEXT
+    error = caught()
+    if type(error) is StopIteration and error is not thrown:
+        task.value = error.value
+    elif isinstance(thrown, StopIteration) and type(error) is RuntimeError and (
+        error.__cause__ is thrown
+    ):
+        task.error = thrown  # the job's own, which generators disguise
+    else:
+        task.error = error
+    return PYGEN_ERROR
+
+
+cdef bint take_step(Task task, Worker worker, bint may_call, Need* need) except -1:
+    """False, with `need` set, if the task cannot go on here."""
+    step = task.step
+    if type(step) is Scope:
+        open_scope(task, step)
+    elif isinstance(step, Call):
+        return take_call(task, worker, may_call, need)
+    else:
+        task.step = None
+        if type(step) is not float and isinstance(step, stdlib_future):
+            wait_for(task, step)
+        else:
+            sleep_for(task, nanoseconds(as_seconds(step, "a step that is not a Call or a Future")))
+    return True
+
+
+cdef bint take_call(Task task, Worker worker, bint may_call, Need* need) except -1:
+    cdef Call call = task.step
+    if task.stray is not None:
+        if not task.stray.done():
+            wait_for(task, task.stray)
+            return True
+        task.stray = None
+    cdef Wrapped wrapped = wrapped_in(<PyObject*>call.fn)
+    if not may_call and not (wrapped is not None and wrapped.at_submit):
+        need[0] = A_WORKER
+        return False
+    if may_call and task.scopes:
+        arm_scopes(task)
+    if task.alarmed:
+        return True
+    if wrapped is not None:
+        steps = wrapped.steps(task, inner_call(call, wrapped))
+        if not PyGen_Check(steps):
+            raise TypeError(f"the steps of {name_of(wrapped)} must be a generator function")
+        push_step(task, steps)
+        task.step = None
+        return True
+    if task.engine is None:
+        return call_here(task, call)
+    need[0] = NO_MORE
+    return task.call_on(worker, call)
+
+
+cdef inline int push_step(Task task, object steps) except -1:
+    if task.stack is None:
+        task.stack = [steps]
+    else:
+        task.stack.append(steps)
+    return 0
+
+
+cdef inline void take_result(Task task, PyObject* result) noexcept:
+    if not result:
+        task.error = caught()
+    elif PyCoro_CheckExact(result):
+        task.error = coroutine_error(checked(result))
+    else:
+        task.value = checked(result)
+
+
+cdef int sleep_for(Task task, int64_t duration) except -1:
+    if not duration:
+        return 0
+    cdef Nap timer = Nap.__new__(Nap)
+    timer.target = task
+    task.clock.arm(timer, min(task.clock.read() + duration, NEVER))
+    task.awaited = timer
+    return 0
+
+
+cdef int wait_for(Task task, object future) except -1:
+    task.awaited = future
+    if not future.done():
+        future.add_done_callback(task._wake)
+    return 0
+
+
+cdef bint collect(Task task) except -1:
+    """Whether the wait is over. A wake-up is only a hint."""
+    awaited = task.awaited
+    if type(awaited) is Nap:
+        if not (<Nap>awaited).over.get():
+            return False
+    elif not awaited.done():
+        return False
+    elif task.step is None:  # otherwise it only held up that step
+        if awaited.cancelled():
+            task.error = CancelledError()
+        else:
+            task.error = awaited.exception()
+            task.value = awaited.result() if task.error is None else None
+    task.awaited = None
+    return True
+
+
+cdef void stop_waiting(Task task) noexcept:
+    awaited, task.awaited = task.awaited, None
+    if type(awaited) is Nap:
+        (<Nap>awaited).disarm()
+    elif awaited is not None and awaited is not task.stray:
+        try:
+            if not awaited.cancel() and not awaited.done():
+                task.stray = awaited
+        except BaseException as error:
+            task.report(error)
+
+
+cdef int open_scope(Task task, Scope scope) except -1:
+    if scope.used or scope.call is None:
+        raise RuntimeError("a Scope comes from Call.within or Call.until, and is yielded once")
+    scope.used = True
+    if scope.moment is not None:
+        scope.duration = nanoseconds(task.clock.until(scope.moment))
+    push_step(task, scope)
+    task.scopes += 1
+    task.had_scope = scope.is_open = True
+    task.step, scope.call = scope.call, None
+    with cython.critical_section(scope):
+        scope.target = task
+        expired_early = scope.error is not None
+    if expired_early:
+        task.alarm(scope)
+    elif scope.moment is not None:  # a deadline counts queueing too
+        arm_scopes(task)
+    return 0
+
+
+cdef int arm_scopes(Task task) except -1:
+    """Start the clock of each open scope that has not started, and catch any that is overdue."""
+    if not task.scopes:
+        return 0
+    cdef int64_t moment = task.clock.read()
+    cdef Scope scope
+    cdef bint only_deadlines = task.seat != ON_WORKER and task.awaited is None
+    for entry in task.stack:
+        if type(entry) is not Scope:
+            continue
+        scope = <Scope>entry
+        if not scope.armed and scope.duration != NEVER:
+            if only_deadlines and scope.moment is None:
+                continue
+            scope.armed = True
+            scope.when = min(moment + scope.duration, NEVER)
+            if scope.duration:
+                task.clock.arm(scope, scope.when)
+        if scope.when <= moment:
+            task.alarm(scope)
+    return 0
+
+
+cdef void close_scope(Task task, Scope scope) noexcept:
+    task.scopes -= 1
+    with cython.critical_section(task):
+        scope.is_open = False
+    with cython.critical_section(scope):
+        scope.target = None
+    scope.disarm()
+
+
+cdef void unwind(Task task, Py_ssize_t depth) noexcept:
+    """Abandon the wait, and close the steps above `depth`, innermost first."""
+    stop_waiting(task)
+    task.step = task.value = task.error = None
+    while task.stack is not None and len(task.stack) > depth:
+        top = task.stack.pop()
+        if type(top) is Scope:
+            close_scope(task, top)
+            continue
+        try:
+            top.close()
+        except BaseException as error:
+            task.report(error)
+
+
+cdef int unwind_to_expired(Task task) except -1:
+    cdef Py_ssize_t depth = 0
+    cdef CancelToken token
+    with cython.critical_section(task):
+        task.alarmed = False
+    for entry in task.stack or ():
+        if type(entry) is Scope and (<Scope>entry).expired:
+            break
+        depth += 1
+    else:
+        return 0
+    cdef Scope scope = <Scope>entry
+    with cython.critical_section(task):
+        task.timed_out = not task.told_to_stop()
+        token = task.own_token
+    if token is not None:
+        token.fire()
+    unwind(task, depth)
+    with cython.critical_section(scope):
+        task.error = scope.error
+    if task.error is None:
+        limit = f"its deadline, {scope.moment}" if scope.moment is not None else (
+            f"its limit of {scope.duration / 1e9:g} s"
+        )
+        task.error = JobTimeout(f"{name_of(task.fn)} passed {limit}")
+    return 0

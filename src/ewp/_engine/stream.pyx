@@ -1,0 +1,290 @@
+# The items of a map. One ticket in the lanes stands for all of them, and workers claim them
+# one at a time, so tiny items cost no entry each and slow ones still spread out.
+
+cdef enum Ticket:
+    NO_TICKET
+    AT_BACK  # in NORMAL_LANE
+    AT_FRONT  # in STREAM_LANE
+    TICKET_LOST  # to a lack of memory
+
+cdef enum:
+    LARGEST_FEED = 256
+
+cdef object cancelled_item = object()
+
+
+@cython.final
+@cython.internal
+cdef class Stream:
+    """Positions run read <= done <= claimed <= admitted <= fed.
+
+    The cell for a position holds its argument until it is claimed, then nothing, then its
+    outcome. Unordered, outcomes fill the cells in the order they come.
+    """
+
+    cdef Engine engine
+    cdef object fn
+    cdef object variables  # of the context that each item runs in
+    cdef bint star, ordered
+    cdef dict futures  # by position, for a wrapped function, whose items are whole jobs
+    cdef PyObject** cells
+    cdef int64_t mask, fed
+    cdef char _apart_from_workers[CACHE_LINE]
+    cdef Lock lock
+    cdef int64_t claimed, admitted
+    cdef int64_t horizon  # items before this have had their wait in NORMAL_LANE
+    cdef Ticket ticket
+    cdef Word done
+    cdef Word spent  # closed, with nothing left to claim
+    cdef bint reader_waits
+    cdef Bell bell
+    cdef char _apart_from_reader[CACHE_LINE]
+    cdef int64_t read, known_done  # the reader's own
+
+    def __cinit__(self):
+        self.bell = Bell.__new__(Bell)
+        self.mask = -1
+
+    def __dealloc__(self):
+        cdef int64_t position
+        for position in range(self.read, self.fed):
+            Py_XDECREF(self.cells[position & self.mask])
+        free(self.cells)
+
+    def _deposit(self, int64_t position, FutureCore future):
+        self.futures.pop(position, None)
+        ending = CANCELLED if phase_of(future) == WAS_CANCELLED else COMPLETED
+        deposit(self, position, retained(<PyObject*>future.outcome), ending)
+
+
+cdef traverseproc traverse_fields = (<PyTypeObject*>Stream).tp_traverse
+
+
+cdef int traverse_stream(PyObject* stream, visitproc visit, void* argument) noexcept:
+    """An unread error's traceback can lead back to the iterator, so the collector must see it."""
+    cdef int64_t position
+    cdef PyObject* cell
+    cdef int stop = traverse_fields(stream, visit, argument)
+    for position in range((<Stream>stream).read, (<Stream>stream).fed):
+        cell = (<Stream>stream).cells[position & (<Stream>stream).mask]
+        if cell and not stop:
+            stop = visit(cell, argument)
+    return stop
+
+
+(<PyTypeObject*>Stream).tp_traverse = <traverseproc>traverse_stream
+
+
+cdef int grow_cells(Stream stream) except -1:
+    cdef int64_t position, size = max(2 * (stream.mask + 1), <int64_t>LARGEST_FEED)
+    cdef PyObject** cells = <PyObject**>malloc(size * sizeof(PyObject*))
+    if not cells:
+        raise MemoryError
+    stream.lock.acquire()
+    for position in range(stream.read, stream.fed):
+        cells[position & (size - 1)] = stream.cells[position & stream.mask]
+    stream.cells, cells = cells, stream.cells
+    stream.mask = size - 1
+    stream.lock.release()
+    free(cells)
+    return 0
+
+
+cdef int feed(Stream stream, PyObject** items, int64_t count) except -1:
+    """Add items, taking over their references if it succeeds.
+
+    Those that find the pool full wait their turn in the stream, behind one that has a place.
+    """
+    cdef Hub* hub = &stream.engine.hub
+    cdef int64_t index, places = count
+    stream.lock.acquire()
+    cdef Admission admission = admit_some(&hub.counts, &places, 0, False)
+    if admission == NO_ROOM and stream.claimed < stream.admitted:
+        places = 0
+    elif admission != ADMITTED:
+        stream.lock.release()
+        places = admit_slowly(stream.engine, NEVER, False)
+        stream.lock.acquire()
+    for index in range(count):
+        stream.cells[(stream.fed + index) & stream.mask] = items[index]
+    stream.admitted += places
+    stream.fed += count
+    if stream.ticket == NO_TICKET:
+        issue_ticket(stream)
+    stream.lock.release()
+    cancel_if_ticketless(stream)
+    return 0
+
+
+cdef int feed_as_job(Stream stream, object item) except -1:
+    args = item if stream.star else (item,)
+    future = accept_call(stream.engine, stream.fn, args, None, NEVER, NO_DELAY, False)
+    cdef int64_t position = stream.fed
+    callback = partial(stream._deposit, position)
+    stream.futures[position] = future
+    stream.lock.acquire()
+    stream.cells[position & stream.mask] = NULL
+    stream.claimed = stream.admitted = stream.fed = position + 1
+    stream.lock.release()
+    return on_done(future, callback)
+
+
+# The next four need the stream's lock.
+
+cdef void issue_ticket(Stream stream) noexcept:
+    stream.ticket = AT_FRONT if stream.claimed < stream.horizon else AT_BACK
+    cdef int lane = STREAM_LANE if stream.ticket == AT_FRONT else NORMAL_LANE
+    if not publish(&stream.engine.hub, lane, entry_for(retained(<PyObject*>stream), TICKET)):
+        stream.ticket = TICKET_LOST
+        Py_XDECREF(<PyObject*>stream)
+
+
+cdef inline bint claim_before(Stream stream, int64_t end, Frame* frame) noexcept:
+    cdef Counters* counts = &stream.engine.hub.counts
+    if stream.claimed >= end:
+        return False
+    frame.kind = TICKET
+    frame.fn = <PyObject*>stream.fn
+    frame.owner = retained(<PyObject*>stream)
+    frame.index = stream.claimed
+    frame.item = stream.cells[stream.claimed & stream.mask]
+    stream.cells[stream.claimed & stream.mask] = NULL
+    stream.claimed += 1
+    if stream.admitted < stream.fed:  # the next in turn takes over this item's place
+        stream.admitted += 1
+        counts.gate.add(1 << GATE_SHIFT)
+    counts.taken.add(1)
+    return True
+
+
+cdef inline void put_outcome(Stream stream, int64_t position, PyObject* outcome) noexcept:
+    cdef int64_t done = stream.done.get()
+    stream.cells[(position if stream.ordered else done) & stream.mask] = outcome
+    while done < stream.claimed and stream.cells[done & stream.mask]:
+        done += 1
+    stream.done.set(done)
+
+
+cdef inline bint reader_is_due(Stream stream) noexcept:
+    if stream.reader_waits and stream.done.get() > stream.read:
+        stream.reader_waits = False
+        return True
+    return False
+
+
+cdef inline bint claim_item(Stream stream, Frame* frame) noexcept:
+    stream.lock.acquire()
+    cdef bint claimed = claim_before(stream, stream.horizon, frame)
+    stream.lock.release()
+    return claimed
+
+
+cdef bint claim_any_item(Stream stream, Frame* frame) noexcept:
+    stream.lock.acquire()
+    cdef bint claimed = claim_before(stream, stream.fed, frame)
+    stream.lock.release()
+    return claimed
+
+
+cdef bint redeem_ticket(Stream stream, Frame* frame) noexcept:
+    """Claim an item, and put the ticket back for the rest before this one can block."""
+    stream.lock.acquire()
+    if stream.ticket == AT_BACK:
+        stream.horizon = stream.fed
+    cdef bint claimed = claim_before(stream, stream.horizon, frame)
+    stream.ticket = NO_TICKET
+    if stream.claimed < stream.fed:
+        issue_ticket(stream)
+    stream.lock.release()
+    return claimed
+
+
+cdef inline void deposit(Stream stream, int64_t position, PyObject* outcome,
+                         Ending ending) noexcept:
+    """Takes over the reference to `outcome`."""
+    if ending == CANCELLED:
+        Py_XDECREF(outcome)
+        outcome = retained(<PyObject*>cancelled_item)
+    stream.lock.acquire()
+    put_outcome(stream, position, outcome)
+    cdef bint ring = reader_is_due(stream)
+    stream.lock.release()
+    if ring:
+        stream.bell.ring()
+
+
+cdef inline void cancel_if_ticketless(Stream stream) noexcept:
+    if stream.ticket == TICKET_LOST:
+        cancel_items(stream, None, True)
+
+
+cdef int cancel_items(Stream stream, list unstarted, bint has_ticket) except -1:
+    """Cancel the unclaimed items, and add them to `unstarted` unless that is None."""
+    cdef Hub* hub = &stream.engine.hub
+    cdef int64_t index
+    stream.lock.acquire()
+    cdef int64_t first = stream.claimed, count = stream.fed - first
+    cdef PyObject** items = <PyObject**>malloc(max(count, 1) * sizeof(PyObject*))
+    if not items:
+        stream.lock.release()
+        raise MemoryError
+    if has_ticket:
+        stream.ticket = NO_TICKET
+    hub.counts.gate.add((stream.fed - stream.admitted) << GATE_SHIFT)
+    count_cancelled(hub, count)
+    for index in range(count):
+        items[index] = stream.cells[(first + index) & stream.mask]
+        stream.cells[(first + index) & stream.mask] = NULL
+    stream.claimed = stream.admitted = stream.fed
+    for index in range(count):
+        put_outcome(stream, first + index, retained(<PyObject*>cancelled_item))
+    cdef bint ring = reader_is_due(stream)
+    stream.lock.release()
+    if ring:
+        stream.bell.ring()
+    release(hub, count)
+    try:
+        for index in range(count if unstarted is not None else 0):
+            item = <object>items[index]
+            unstarted.append(job_for(stream.fn, item if stream.star else (item,)))
+    finally:
+        for index in range(count):
+            Py_XDECREF(items[index])
+        free(items)
+    return 0
+
+
+cdef bint has_outcome(void* stream) noexcept nogil:
+    return (<Stream>stream).done.get() > (<Stream>stream).read
+
+
+cdef bint await_outcome(Stream stream, int64_t deadline) except -1:
+    cdef Home home = stream.engine.home
+    cdef Worker worker = own_worker(home)
+    cdef int64_t began = now()
+    if home.forked:
+        raise RuntimeError("this map's jobs were left in the parent process by a fork")
+    while worker is not None and deadline == NEVER and run_nested(worker, None, stream):
+        if has_outcome(<void*>stream):
+            return True
+    if began >= deadline:
+        return False
+    cdef bint in_bulk = PARALLEL and stream.fed - stream.read > 32
+    if spin_detached(&home.patience, has_outcome, <void*>stream, GATHERING_PAUSE if in_bulk else 0):
+        return True
+    cdef int64_t urgent = worker is not None and stream.futures is None
+    if worker is not None and not urgent:
+        for future in list(stream.futures.values())[:1]:
+            promote(worker, future)
+    stream.engine.hub.urgent.add(urgent)
+    try:
+        while True:
+            stream.lock.acquire()
+            stream.reader_waits = must_wait = not has_outcome(<void*>stream)
+            stream.lock.release()
+            if not must_wait or not wait_stalled(worker, stream.bell, deadline):
+                break
+    finally:
+        stream.engine.hub.urgent.add(-urgent)
+    learn_patience(&home.patience, began)
+    return has_outcome(<void*>stream)

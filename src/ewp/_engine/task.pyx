@@ -1,0 +1,404 @@
+# A job that can wait without a worker. One thread at a time owns it: the one that
+# moved its phase to STEPPING, under its critical section.
+
+cdef enum TaskPhase:
+    STEPPING
+    CALLING  # in the job's own function; a time limit may take the task from its worker
+    QUEUED
+    WAITING
+    ENDED
+
+cdef enum Seat:  # how the counters see it
+    ON_WORKER
+    IN_LANE
+    ASIDE
+
+cdef enum Withdrawal:
+    WITHDRAWN  # the caller must finish_withdrawal()
+    DOOMED  # its owner, which is no worker, will cancel it
+    IN_PROGRESS
+    GONE
+
+
+@cython.final
+cdef class Task(Job):
+    """The `job` that a wrapper's steps are given."""
+
+    cdef Engine engine  # None in a direct call
+    cdef readonly Clock clock
+    cdef FutureCore future
+    cdef int lane
+    cdef bint has_reader
+    # The owner's.
+    cdef list stack  # generators and Scopes, outermost first
+    cdef object step, value, error, awaited
+    cdef object stray  # a future for a call that has timed out and is still running
+    cdef object variables, context
+    cdef int scopes, calls
+    cdef bint had_scope
+    # Guarded by the critical section.
+    cdef TaskPhase phase
+    cdef Seat seat
+    cdef bint woken, alarmed, is_urgent, left_entry
+    cdef Worker worker  # while CALLING
+    # Direct calls.
+    cdef Bell bell
+    cdef Job outer
+    cdef object unlink
+
+    def __init__(self):
+        raise TypeError("jobs are made by pools and wrapped functions")
+
+    def after_call(self, callback):
+        """Call `callback()` now or, if a call has timed out, once that has really returned."""
+        if self.stray is None:
+            callback()
+        else:
+            self.stray.add_done_callback(lambda _future: callback())
+
+    def _wake(self, _future):
+        self.wake()
+
+    def _stop(self):
+        self.stop()
+
+    def _resume_aside(self):
+        self.drive_aside()
+
+    def _make_aside(self, Call call):
+        cdef PyObject* outer = enter_task(self)
+        try:
+            return checked(call.make())
+        finally:
+            leave_task(outer)
+
+    cdef CancelToken new_token(self):
+        cdef CancelToken token = CancelToken()
+        token.clock = self.clock
+        for entry in list(self.stack or ()):
+            if type(entry) is Scope:
+                token.deadline = min(token.deadline, (<Scope>entry).when)
+        if self.engine is None:
+            link_to_outer(self)
+        return token
+
+    cdef int signal(self) except -1:
+        Job.signal(self)
+        if self.engine is None:
+            self.wake()
+        return 0
+
+    cdef void report(self, object error) noexcept:
+        report(None if self.engine is None else self.engine.host(), error, None)
+
+    cdef void move(self, Seat seat) noexcept:
+        cdef Hub* hub = &self.engine.hub
+        if seat == self.seat:
+            return
+        if seat == ASIDE:
+            count_waiting(&hub.counts)
+        if seat == IN_LANE or self.seat == IN_LANE:
+            hub.counts.taken.add(-1 if seat == IN_LANE else 1)
+        if self.seat == ASIDE:
+            hub.counts.waiting.add(-1)
+        if self.is_urgent:
+            self.is_urgent = False
+            hub.urgent.add(-1)
+        self.seat = seat
+        offer_room(hub)
+
+    cdef int begin(self, int64_t delay) except -1:
+        """Set off a task that has just been admitted."""
+        cdef Wrapped wrapped
+        self.seat = IN_LANE
+        self.step = self
+        try:
+            with cython.critical_section(self):
+                self.engine.tasks[self] = None
+                self.future.task = self
+            wrapped = wrapped_in(<PyObject*>self.fn)
+        except BaseException as error:
+            self.step, self.error, wrapped = None, error, None
+        self.lane = NORMAL_LANE if wrapped is None else wrapped.lane
+        if wrapped is not None and delay <= 0 and not wrapped.at_submit and self.queue():
+            return 0
+        with cython.critical_section(self):
+            self.move(ASIDE)
+        return self.drive_aside(delay)
+
+    cdef int drive_aside(self, int64_t delay=0) except -1:
+        cdef PyObject* before = step_inside(self.engine)
+        try:
+            sleep_for(self, max(delay, 0))
+        except BaseException as error:
+            self.step, self.error = None, error
+        self.drive(None)
+        role().inside = before
+        return 0
+
+    cdef void drive(self, Worker worker) noexcept:
+        """As the owner, take steps until the task ends or belongs to somebody else."""
+        cdef PyObject* outer = enter_task(self)
+        cdef Need need
+        while True:
+            context = self.enter_context()
+            need = advance(self, worker)
+            if need == TO_ABORT:
+                unwind(self, 0)
+            leave_context(context)
+            if need == NO_MORE or (need == TO_WAIT and self.park()):
+                break
+            if need == A_WORKER and self.queue():
+                break
+            if need == TO_END or need == TO_ABORT:
+                self.finish(need == TO_ABORT)
+                break
+        leave_task(outer)
+
+    cdef object enter_context(self):
+        """The context that was entered, or None. Never raises."""
+        if self.engine.drop_in or (self.awaited is not None and not self.stack):
+            return None
+        try:
+            if self.context is None:
+                self.context = checked(context_with(<PyObject*>self.variables))
+        except MemoryError as error:
+            unwind(self, 0)
+            self.error = error
+            return None
+        PyContext_Enter(<PyObject*>self.context)
+        return self.context
+
+    cdef bint park(self) noexcept:
+        with cython.critical_section(self):
+            if self.woken or self.alarmed or self.interrupted:
+                self.woken = False
+                return False
+            self.move(ASIDE)
+            self.phase = WAITING
+            move_phase(self.future, RUNNING, PENDING)
+        return True
+
+    cdef bint queue(self) noexcept:
+        cdef Engine engine = self.engine
+        with cython.critical_section(self):
+            if self.alarmed or self.interrupted:
+                return False
+            fresh = not self.calls and self.lane == NORMAL_LANE
+            if not self.enter_lane(NORMAL_LANE if fresh else self.resumed_lane()):
+                return False
+        try:
+            call_for_worker(engine)
+        except BaseException as error:
+            report(None, error, None)
+        return True
+
+    cdef inline int resumed_lane(self) noexcept:
+        return RESUMED_LANE if self.lane == NORMAL_LANE else self.lane
+
+    cdef bint enter_lane(self, int lane) noexcept:
+        """Needs the critical section. False, with the task failed, if out of memory."""
+        cdef Entry entry = entry_for(retained(<PyObject*>self.future), WITH_TASK)
+        self.move(IN_LANE)
+        if not publish(&self.engine.hub, lane, entry):
+            drop_entry(entry)
+            self.move(ASIDE)
+            self.phase = STEPPING
+            self.step, self.error = None, out_of_memory.error
+            return False
+        self.phase = QUEUED
+        move_phase(self.future, RUNNING, PENDING)
+        if self.stack and lane == NORMAL_LANE:  # it may hold a key
+            self.is_urgent = True
+            self.engine.hub.urgent.add(1)
+        return True
+
+    cdef int wake(self) except -1:
+        with cython.critical_section(self):
+            if self.phase != WAITING:
+                self.woken = True
+                if self.bell is not None:
+                    self.bell.ring()
+                return 0
+            if self.engine.home.forked:
+                return 0
+            queued = self.enter_lane(self.resumed_lane())
+        return summon_worker(self.engine) if queued else self.drive_aside()
+
+    cdef bint claim(self) noexcept:
+        with cython.critical_section(self):
+            if self.phase != QUEUED:
+                return False
+            self.phase = STEPPING
+            self.move(ON_WORKER)
+            move_phase(self.future, PENDING, RUNNING)
+        return True
+
+    cdef inline bint may_begin_call(self) noexcept:
+        """Needs the critical section."""
+        if self.alarmed or self.interrupted:
+            return False
+        if self.had_scope:  # a token belongs to the limits that its call was under
+            self.own_token, self.timed_out = None, False
+        self.calls += 1
+        self.step = None
+        return True
+
+    cdef bint call_on(self, Worker worker, Call call) except -1:
+        """False if the task was taken from this worker meanwhile."""
+        cdef PyObject* stray
+        spent_token = self.own_token  # outlives the critical section
+        with cython.critical_section(self):
+            if not self.may_begin_call():
+                return True
+            self.phase, self.worker = CALLING, worker
+        del spent_token
+        cdef PyObject* result = call.make()
+        late_error = None if result else caught()
+        if worker.hub.attention.get() & FORKED:
+            return False
+        with cython.critical_section(self):
+            kept = self.worker is worker
+            if kept:
+                self.phase, self.worker = STEPPING, None
+        if kept:
+            if result:
+                take_result(self, result)
+            else:
+                self.error = late_error
+            return True
+        Py_XDECREF(result)
+        stray = <PyObject*><intptr_t>worker.stray.clear_bits(-1)
+        future = <FutureCore>checked(stray)
+        if store_outcome(future, None, COMPLETED):
+            notify(future)
+        worker.hub.abandoned.add(-1)
+        shed_excess(worker.hub)
+        return False
+
+    cdef int alarm(self, Scope scope) except -1:
+        """`scope` has expired. See that somebody acts on it now."""
+        cdef FutureCore stray = plain_future()
+        move_phase(stray, PENDING, RUNNING)
+        with cython.critical_section(self):
+            if not scope.is_open or scope.expired:
+                return 0
+            scope.expired = self.alarmed = True
+            if self.phase == STEPPING or self.phase == ENDED:
+                if self.bell is not None:
+                    self.bell.ring()
+                return 0
+            if self.phase == CALLING:
+                self.worker.stray.set(<intptr_t>retained(<PyObject*>stray))
+                self.engine.hub.abandoned.add(1)
+                self.stray, self.worker, self.context = stray, None, None
+            was_queued = self.phase == QUEUED
+            self.phase = STEPPING
+            self.move(ASIDE)
+        errand(self._resume_aside)
+        if was_queued:
+            note_stale_entry(self.engine)
+        return summon_worker(self.engine)
+
+    cdef int stop(self) except -1:
+        if self.engine is not None and self.withdraw(True, True) == WITHDRAWN:
+            self.finish_withdrawal()
+            return 0
+        return self.signal()
+
+    cdef Withdrawal withdraw(self, bint doom_aside, bint doom_running) noexcept:
+        """Cancel the task if nobody owns it."""
+        with cython.critical_section(self):
+            if self.phase == ENDED:
+                return GONE
+            if self.phase == STEPPING or self.phase == CALLING:
+                if doom_running if self.seat == ON_WORKER else doom_aside:
+                    self.interrupted = True
+                return IN_PROGRESS if self.seat == ON_WORKER else DOOMED
+            self.left_entry = self.phase == QUEUED
+            self.phase = ENDED
+            self.move(ON_WORKER)
+            self.engine.hub.counts.ended[<int>CANCELLED].add(1)
+            store_outcome(self.future, None, CANCELLED)
+        return WITHDRAWN
+
+    cdef void finish_withdrawal(self) noexcept:
+        cdef PyObject* before = step_inside(self.engine)
+        context = self.enter_context() if self.stack else None
+        unwind(self, 0)
+        leave_context(context)
+        notify(self.part_from_future())
+        role().inside = before
+        release(&self.engine.hub, 1)
+        if self.left_entry:
+            note_stale_entry(self.engine)
+
+    cdef void finish(self, bint aborted) noexcept:
+        cdef Ending ending = CANCELLED if aborted else COMPLETED
+        outcome, error = self.value, self.error
+        self.value = self.error = None
+        if error is not None:
+            if self.seat != ON_WORKER and defer_interrupt(error):
+                ending = CANCELLED
+            else:
+                ending = judge(self.engine, error, self)
+                outcome = record_failure(self.engine, error, self, ending, self.has_reader)
+        with cython.critical_section(self):
+            self.phase = ENDED
+            self.move(ON_WORKER)
+        conclude(self.engine, self.part_from_future(), outcome, ending)
+
+    cdef FutureCore part_from_future(self):
+        cdef FutureCore future = self.future
+        self.engine.tasks.pop(self, None)
+        with cython.critical_section(future):
+            future.task = None
+        self.future = self.context = self.variables = None
+        return future
+
+
+cdef Task new_task(Engine engine, bint has_reader):
+    cdef Task task = Task.__new__(Task)
+    task.engine = engine
+    task.clock = engine.clock
+    task.has_reader = has_reader
+    task.future = new_future(engine.home)
+    if not engine.drop_in:
+        task.variables = <object>current_variables()
+    return task
+
+
+cdef inline PyObject* enter_task(Task task) noexcept:
+    cdef ThreadRole* me = role()
+    cdef PyObject* outer = me.task
+    me.task = retained(<PyObject*>task)
+    return outer
+
+
+cdef inline void leave_task(PyObject* outer) noexcept:
+    cdef ThreadRole* me = role()
+    cdef PyObject* inner = me.task
+    me.task = outer
+    Py_XDECREF(inner)
+
+
+cdef inline void leave_context(object context) noexcept:
+    if context is not None:
+        PyContext_Exit(<PyObject*>context)
+
+
+cdef void run_task(Worker worker, Frame* frame) noexcept:
+    cdef Task task = task_of(<FutureCore>frame.owner)
+    if task is not None and task.claim():
+        frame.job = <PyObject*>task
+        if worker.searching:
+            pass_on(worker)
+        task.resource = worker.resource
+        if worker.poison is not None:
+            unwind(task, 0)
+            task.error, worker.poison = worker.poison, None
+        task.drive(worker)
+    else:
+        worker.engine.stale.add(-1)
+    pop_frame(worker, frame)
+    Py_XDECREF(frame.owner)

@@ -1,0 +1,102 @@
+# Cooperative cancellation. Native, so that a signal handler can cancel at any moment.
+
+cdef class CancelToken:
+    """Tells work that it should stop. With a `timeout`, it cancels itself that much later."""
+
+    cdef FutureCore latch
+    cdef Clock clock
+    cdef int64_t deadline
+    cdef bint expires  # False for a job's token, which fires when its time limit is enforced
+    cdef Word has_timer
+    cdef Timer timer
+    cdef object __weakref__
+
+    def __cinit__(self):
+        self.latch = plain_future()
+        self.clock = real_clock
+        self.deadline = NEVER
+
+    def __init__(self, timeout=None):
+        self.deadline = deadline_in(timeout, "timeout", False)
+        self.expires = self.deadline != NEVER
+
+    @classmethod
+    def on_signals(cls, *signals):
+        """A token that the first SIGINT or SIGTERM (or one of `signals`) cancels.
+
+        The previous handlers then come back, so a second Ctrl-C interrupts as usual.
+        """
+        import signal
+        token = cls()
+        previous = {}
+
+        def handle(_number, _frame):
+            for number, handler in previous.items():
+                if signal.getsignal(number) is handle:
+                    signal.signal(number, signal.SIG_DFL if handler is None else handler)
+            token.cancel()
+
+        for number in signals or (signal.SIGINT, signal.SIGTERM):
+            previous[number] = signal.getsignal(number)
+        for number in previous:
+            signal.signal(number, handle)
+        return token
+
+    def cancel(self):
+        """Fire the token. Later calls do nothing."""
+        self.fire()
+        raise_deferred()
+
+    @property
+    def cancelled(self):
+        """Whether the token has fired."""
+        return self.has_fired()
+
+    @property
+    def remaining(self):
+        """Seconds until the token fires: 0.0 if it has, None if no time is set."""
+        if self.has_fired():
+            return 0.0
+        return None if self.deadline == NEVER else max(self.deadline - self.clock.read(), 0) / 1e9
+
+    def wait(self, timeout=None):
+        """Sleep until the token fires (True) or `timeout` passes (False)."""
+        cdef int64_t deadline = deadline_in(timeout, "timeout", False)
+        await_done(self.latch, min(deadline, self.deadline) if self.expires else deadline)
+        return self.has_fired()
+
+    def check(self):
+        """Raise `concurrent.futures.CancelledError` if the token has fired."""
+        if self.has_fired():
+            raise CancelledError("the token was cancelled")
+
+    def on_cancel(self, callback):
+        """Call `callback()` when the token fires, or now if it has. It must not block.
+
+        Returns a function that takes the callback off again.
+        """
+        def relay(_latch):
+            callback()
+
+        if self.expires and self.has_timer.swap_if(0, 1):
+            timer = real_clock.call_later(self.remaining, self.cancel)
+            with cython.critical_section(self):
+                self.timer = timer
+        if self.has_fired():
+            self.fire()
+        self.latch.add_done_callback(relay)
+        return partial(self.latch.remove_done_callback, relay)
+
+    def __repr__(self):
+        return f"<ewp.CancelToken {'cancelled' if self.has_fired() else 'live'}>"
+
+    cdef bint has_fired(self) noexcept:
+        return is_done(<void*>self.latch) or (self.expires and now() >= self.deadline)
+
+    cdef int fire(self) except -1:
+        cdef Timer timer
+        with cython.critical_section(self):
+            timer, self.timer = self.timer, None
+        if timer is not None:
+            timer.disarm()
+        return cancel_future(self.latch)

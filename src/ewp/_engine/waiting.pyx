@@ -1,0 +1,158 @@
+# Waits made on behalf of Python code: they detach, and Ctrl-C interrupts them.
+
+cdef enum:
+    SIGNAL_CHECK_INTERVAL = 20 * MILLISECOND
+
+cdef unsigned long main_thread = threading.main_thread().ident
+# KeyboardInterrupt or SystemExit that hit the main thread while jobs were half settled.
+cdef object deferred_interrupt = None
+
+
+cdef inline bint on_main_thread() noexcept:
+    return PyThread_get_thread_ident() == main_thread
+
+
+cdef bint defer_interrupt(object error) noexcept:
+    global deferred_interrupt
+    if isinstance(error, Exception) or not on_main_thread():
+        return False
+    deferred_interrupt = error
+    return True
+
+
+cdef int raise_deferred() except -1:
+    global deferred_interrupt
+    if on_main_thread() and deferred_interrupt is not None:
+        error, deferred_interrupt = deferred_interrupt, None
+        raise error
+    return 0
+
+
+cpdef double as_seconds(object duration, str name, bint signed=False) except? -1:
+    """Check a duration given as seconds or a timedelta. Errors call it `name`."""
+    cdef double seconds
+    if type(duration) is float or type(duration) is int:
+        seconds = duration
+    else:
+        from datetime import timedelta
+        if isinstance(duration, timedelta):
+            seconds = duration.total_seconds()
+        elif hasattr(duration, "__float__"):
+            seconds = duration
+        else:
+            raise TypeError(f"{name} must be seconds or a timedelta, not {duration!r}")
+    if seconds != seconds or (seconds < 0 and not signed):
+        raise ValueError(f"{name} must be zero or more seconds, not {duration!r}")
+    return seconds
+
+
+cdef inline int64_t nanoseconds(double seconds) noexcept:
+    return NEVER if seconds >= NEVER / 1e9 else <int64_t>(max(seconds, 0) * 1e9 + 0.5)
+
+
+cdef int64_t deadline_in(object timeout, str name, bint signed) except -1:
+    if timeout is None:
+        return NEVER
+    return min(now() + nanoseconds(as_seconds(timeout, name, signed)), NEVER)
+
+
+cdef bint park_detached(Parker* parker, int64_t deadline) noexcept:
+    """As `park`, but the main thread comes back early, to check for signals."""
+    cdef bint woken
+    if on_main_thread():
+        deadline = min(deadline, now() + SIGNAL_CHECK_INTERVAL)
+    with nogil:
+        gil_seems_free.set(True)
+        woken = park(parker, deadline)
+    gil_seems_free.set(False)
+    return woken
+
+
+cdef void nap_detached(int64_t duration) noexcept:
+    with nogil:
+        nap(duration)
+
+
+cdef struct Patience:
+    Word hopeless  # the last wait here was long, so the next one parks at once
+    Word spinners
+    int penalty, to_skip  # spins are left out for longer after each that fails; the spinner's own
+
+
+cdef bint spin_detached(
+    Patience* patience, Condition condition, void* subject, int64_t pause
+) noexcept:
+    """Spin, if it has been paying off and no other thread is at it."""
+    cdef bint met = False, quick
+    cdef int64_t began
+    if patience.hopeless.get() or not patience.spinners.swap_if(0, 1):
+        return False
+    if patience.to_skip:
+        patience.to_skip -= 1
+    else:
+        with nogil:
+            gil_seems_free.set(True)
+            began = now()
+            met = spin(condition, subject, pause)
+            quick = now() - began < SHORT_WAIT  # on a busy machine, giving way costs milliseconds
+        gil_seems_free.set(False)
+        if met and quick:
+            patience.penalty -= patience.penalty > 0
+        else:
+            patience.to_skip = patience.penalty
+            patience.penalty = min(2 * patience.penalty + (1 if quick else 64), 4096)
+    patience.spinners.set(0)
+    return met
+
+
+cdef inline void learn_patience(Patience* patience, int64_t parked_at) noexcept:
+    patience.hopeless.set(now() - parked_at > SHORT_WAIT)
+
+
+@cython.final
+@cython.internal
+cdef class Bell:
+    """Wakes the one thread that waits on it. A ring before the wait is kept."""
+
+    cdef Parker* parker
+    cdef Word rung
+
+    def __cinit__(self):
+        self.parker = parker_new()
+        if not self.parker:
+            raise MemoryError
+
+    def __dealloc__(self):
+        parker_free(self.parker)
+
+    cdef void ring(self) noexcept:
+        if self.rung.swap_if(0, 1):
+            unpark(self.parker)
+
+    cdef bint wait(self, int64_t deadline) except -1:
+        while not park_detached(self.parker, deadline):
+            PyErr_CheckSignals()
+            if now() >= deadline:
+                return False
+        self.rung.clear_bits(1)
+        return True
+
+
+cdef bint wait_in_line(
+    Line* line, Word* in_flight, Condition condition, Hub* hub, int64_t deadline
+) except -1:
+    """Stand in `line` until `condition` holds (True) or the deadline passes."""
+    cdef Bell bell = Bell.__new__(Bell)
+    cdef bint at_front = False, woken
+    while True:
+        line_enter(line, bell.parker, at_front)
+        woken = not condition(hub) and park_detached(bell.parker, deadline)
+        if (woken or not line_leave(line, bell.parker)) and in_flight:
+            in_flight.add(-1)
+        if condition(hub):
+            return True
+        if now() >= deadline:
+            return False
+        # Out of the line, so that a handler which uses the pool holds up nobody.
+        PyErr_CheckSignals()
+        at_front = True

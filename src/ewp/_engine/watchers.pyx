@@ -1,0 +1,206 @@
+# Telling those who watch a future: callbacks, sleeping threads, and the stdlib's waiters.
+
+# A bag is None, its one item, or a list of items: most futures have one watcher at most.
+# These run inside critical sections, so they allocate nothing that could start a collection.
+
+cdef inline bint bag_needs_list(object bag, object item) noexcept:
+    return type(bag) is not list and (bag is not None or item is None or type(item) is list)
+
+
+cdef object bag_with(object bag, object item, list spare):
+    if bag_needs_list(bag, item):
+        if bag is not None:
+            spare.append(bag)
+        bag = spare
+    if bag is None:
+        return item
+    (<list>bag).append(item)
+    return bag
+
+
+cdef object bag_without(object bag, object item):
+    cdef Py_ssize_t index
+    if type(bag) is not list:
+        return None if bag is item else bag
+    for index in range(len(<list>bag) - 1, -1, -1):
+        if (<list>bag)[index] is item:
+            del (<list>bag)[index]
+            break
+    return bag
+
+
+@cython.final
+@cython.internal
+@cython.no_gc
+cdef class Watch:
+    cdef object waiters  # a bag of Bells and of the stdlib's waiters
+    cdef unsigned long holder  # the thread that holds `_condition`, or 0
+    cdef int depth
+    cdef int64_t seen  # the phase when the hold began
+
+
+cdef int ensure_watch(FutureCore future) except -1:
+    cdef Watch watch = Watch.__new__(Watch)
+    with cython.critical_section(future):
+        if future.watch is None:
+            future.watch = watch
+    return 0
+
+
+cdef bint add_watcher(FutureCore future, object watcher, bint is_callback) except -1:
+    """False if the future is done already."""
+    cdef list spare = None
+    while True:
+        with cython.critical_section(future):
+            if future.state.set_bits(WATCHED) & DONE:
+                return False
+            bag = future.callbacks if is_callback else future.watch.waiters
+            if spare is not None or not bag_needs_list(bag, watcher):
+                if is_callback:
+                    future.callbacks = bag_with(bag, watcher, spare)
+                else:
+                    future.watch.waiters = bag_with(bag, watcher, spare)
+                return True
+        spare = []
+
+
+cdef bint add_waiter(FutureCore future, object waiter) except -1:
+    ensure_watch(future)
+    return add_watcher(future, waiter, False)
+
+
+cdef int remove_waiter(FutureCore future, object waiter) except -1:
+    with cython.critical_section(future):
+        if future.watch is not None:
+            future.watch.waiters = bag_without(future.watch.waiters, waiter)
+    return 0
+
+
+cdef int on_done(FutureCore future, object callback) except -1:
+    if phase_of(future) & DONE or not add_watcher(future, callback, True):
+        tell(future, callback, True)
+    return 0
+
+
+cdef void tell(FutureCore future, object watcher, bint is_callback) noexcept:
+    if type(watcher) is Bell:
+        (<Bell>watcher).ring()
+        return
+    try:
+        Py_EnterRecursiveCall(" in a done-callback")
+        try:
+            if is_callback:
+                watcher(future)
+            elif future.state.get() & PHASE == WAS_CANCELLED:
+                watcher.add_cancelled(future)
+            elif is_failure(future.outcome):
+                watcher.add_exception(future)
+            else:
+                watcher.add_result(future)
+        finally:
+            Py_LeaveRecursiveCall()
+    except BaseException as error:
+        report(None if future.home is None else future.home.weak_host(), error, None)
+
+
+cdef void tell_all(FutureCore future, object bag, bint is_callback) noexcept:
+    if type(bag) is list:
+        for watcher in <list>bag:
+            tell(future, watcher, is_callback)
+    elif bag is not None:
+        tell(future, bag, is_callback)
+
+
+cdef void notify(FutureCore future) noexcept:
+    """Tell each watcher of a future that is done, once."""
+    waiters = None
+    with cython.critical_section(future):
+        callbacks, future.callbacks = future.callbacks, None
+        if future.watch is not None:
+            waiters, future.watch.waiters = future.watch.waiters, None
+    tell_all(future, waiters, False)
+    if callbacks is None:
+        return
+    cdef Worker worker = own_worker(future.home)
+    if worker is not None:
+        # A callback may block, and no job may wait behind it.
+        worker.hub.lingering.add(1)
+        summon_quietly(worker.engine)
+    tell_all(future, callbacks, True)
+    if worker is not None:
+        worker.hub.lingering.add(-1)
+
+
+cdef int64_t phase_seen(FutureCore future) except -1:
+    cdef int64_t phase = phase_of(future)
+    with cython.critical_section(future):
+        if future.watch is not None and future.watch.holder == PyThread_get_thread_ident():
+            return future.watch.seen
+    return phase
+
+
+@cython.final
+@cython.internal
+@cython.no_gc
+@cython.freelist(8)
+cdef class Peephole:
+    """Serves as a future's `_condition` and `_waiters` for `wait` and `as_completed`.
+
+    They need the state to stand still from `acquire` until their waiter is in place. It does,
+    for the thread that holds the condition: if the job ends meanwhile, that thread sees it
+    only when its waiter is told. So a worker never blocks on a caller that Ctrl-C interrupted.
+    """
+
+    cdef FutureCore future
+
+    cpdef bint acquire(self) except -1:
+        cdef FutureCore future = self.future
+        cdef unsigned long thread = PyThread_get_thread_ident()
+        if not phase_seen(future) & DONE:
+            ensure_watch(future)
+        while not phase_seen(future) & DONE:
+            with cython.critical_section(future):
+                if not future.watch.holder:
+                    future.watch.holder = thread
+                    future.watch.seen = future.state.get() & PHASE
+                if future.watch.holder == thread:
+                    future.watch.depth += 1
+                    break
+            nap_detached(100 * MICROSECOND)
+            PyErr_CheckSignals()
+        return True
+
+    cpdef release(self):
+        with cython.critical_section(self.future):
+            watch = self.future.watch
+            if watch is not None and watch.holder == PyThread_get_thread_ident():
+                watch.depth -= 1
+                if not watch.depth:
+                    watch.holder = 0
+
+    def __enter__(self):
+        return self.acquire()
+
+    def __exit__(self, _kind, _error, _traceback):
+        self.release()
+
+    def append(self, waiter):
+        cdef FutureCore future = self.future
+        if phase_seen(future) & DONE:
+            return
+        cdef Worker worker = own_worker(future.home)
+        if not add_waiter(future, waiter):
+            tell(future, waiter, False)
+        elif worker is not None:
+            promote(worker, future)
+            stall_until_removed(worker, waiter, future)
+
+    def remove(self, waiter):
+        remove_waiter(self.future, waiter)
+        end_stall_on_removal(waiter, self.future)
+
+
+cdef inline Peephole peephole(FutureCore future):
+    cdef Peephole view = Peephole.__new__(Peephole)
+    view.future = future
+    return view

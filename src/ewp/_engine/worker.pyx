@@ -1,0 +1,291 @@
+# The worker loop: take a job, pass the wake-up on, run it, and rest when there is none.
+
+cdef enum Birth:
+    UNDECIDED
+    ENROLLED
+    STILLBORN
+
+cdef enum Took:
+    NOTHING
+    A_JOB
+    A_STALE_ENTRY
+
+cdef enum:
+    RETIREMENT_RETRY = 250 * MILLISECOND
+
+
+@cython.final
+cdef class Worker:
+    """One worker thread's side of an Engine."""
+
+    cdef Engine engine
+    cdef Hub* hub
+    cdef object thread
+    cdef Py_ssize_t number
+    cdef Parker* parker
+    cdef Birth birth
+    cdef Lock guard  # held while a frame is taken or left, and by whoever reads the frames
+    cdef Frame* frame
+    cdef Word stray  # PyObject*, owned: the Future that stands for its timed-out call
+    cdef Word stalls
+    # The rest is the thread's own.
+    cdef bint searching, retired, kept
+    cdef object resource
+    cdef object poison  # fails the next job, in place of running it
+    cdef PyObject* scratch  # owned: the context that is entered
+    cdef PyObject* stream  # owned: it claims from this Stream without a ticket
+    cdef int depth, turn, misses
+    cdef Pace pace
+
+    def __cinit__(self):
+        self.parker = parker_new()
+        if not self.parker:
+            raise MemoryError
+
+    def __dealloc__(self):
+        parker_free(self.parker)
+
+    def serve(self, resource=None):
+        """Run jobs until this worker retires."""
+        self.resource = resource
+        try:
+            work(self)
+        finally:
+            self.resource = None
+
+    def step_aside(self):
+        """Let another worker search, before doing something slow."""
+        if self.searching:
+            pass_on(self)
+
+    def _live(self, host):
+        if self.decide(ENROLLED) != ENROLLED:
+            return
+        self.searching = True
+        while not self.retired:
+            try:
+                host.work(self)
+            except BaseException as error:
+                self.poison = error
+            if self.poison is not None:
+                self.pass_failure_on(host)
+
+    cdef int pass_failure_on(self, object host) except -1:
+        """The host could not set this worker up. A job gets the error, so that none is stranded."""
+        work(self)
+        error, self.poison = self.poison, None
+        if error is not None:
+            report(host, error, None)
+        while not self.retired and not runnable(self.hub):
+            rest(self)
+        return 0
+
+    cdef Birth decide(self, Birth verdict) noexcept:
+        """The starter and the thread both give a verdict. The first stands."""
+        with cython.critical_section(self):
+            if self.birth == UNDECIDED:
+                self.birth = verdict
+                if verdict == ENROLLED:
+                    enrol(self.hub)
+            return self.birth
+
+    cdef inline bint is_stray(self) noexcept:
+        return self.stray.get() != 0
+
+
+cdef int work(Worker worker) except -1:
+    cdef Hub* hub = worker.hub
+    cdef Frame frame
+    cdef Took took
+    cdef bint once = worker.poison is not None
+    role().worker = <PyObject*>worker
+    begin_slice(worker)
+    while not worker.retired:
+        if hub.attention.get() & (EXCESS | FORKED) and leave(worker, False):
+            break
+        took = take(worker, &frame)
+        if took == A_JOB:
+            if frame.kind == WITH_TASK:
+                run_task(worker, &frame)
+            else:
+                if worker.searching:
+                    pass_on(worker)
+                run(worker, &frame)
+            if once and worker.poison is None:
+                break
+            worker.pace.since_rest += 1
+            worker.pace.countdown -= 1
+            if worker.pace.countdown <= 0:
+                check_pace(worker)
+        elif took == NOTHING:
+            if once:
+                break
+            rest(worker)
+    role().worker = NULL
+    forget_stream(worker)
+    drop_scratch(worker)
+    return 0
+
+
+cdef inline Took take(Worker worker, Frame* frame) noexcept:
+    """Claim the next job and make it this worker's frame."""
+    cdef Hub* hub = worker.hub
+    cdef Entry entry = 0
+    cdef bint claimed = False
+    clear_frame(frame)
+    worker.guard.acquire()
+    if hub.attention.get() & ~EXCESS:
+        worker.guard.release()
+        return NOTHING
+    if worker.stream and claim_item(<Stream>worker.stream, frame):
+        claimed = True
+    else:
+        if hub.in_side_lanes.get():
+            entry = pop_fairly(hub, worker.turn)
+            worker.turn = (worker.turn + 1) % 64
+        else:
+            entry = lane_pop(&hub.lanes[<int>NORMAL_LANE])
+        claimed = entry and claim_entry(hub, entry, frame)
+    if claimed:
+        push_frame(worker, frame)
+    worker.guard.release()
+    if entry and kind_of(entry) == TICKET:
+        forget_stream(worker)
+        worker.stream = target_of(entry)
+        cancel_if_ticketless(<Stream>worker.stream)
+    elif entry and not claimed:
+        worker.engine.stale.add(-1)
+        drop_entry(entry)
+    if claimed:
+        offer_room(hub)
+        return A_JOB
+    return A_STALE_ENTRY if entry else NOTHING
+
+
+cdef inline bint claim_entry(Hub* hub, Entry entry, Frame* frame) noexcept:
+    cdef PyObject* target = target_of(entry)
+    frame.kind = kind_of(entry)
+    if frame.kind == BARE:
+        frame.fn = target
+    elif frame.kind == PACKED:
+        frame.packed = <Packed*>target
+        frame.fn = frame.packed.items[0]
+    elif frame.kind == WITH_FUTURE:
+        if not claim_future(<FutureCore>target, frame):
+            return False
+    elif frame.kind == WITH_TASK:
+        frame.owner = target
+        return True  # the task itself decides, and counts, outside the guard
+    else:
+        return redeem_ticket(<Stream>target, frame)
+    hub.counts.taken.add(1)
+    return True
+
+
+cdef inline bint claim_future(FutureCore future, Frame* frame) noexcept:
+    """On success the frame owns a reference that the caller supplies."""
+    if not move_phase(future, PENDING, RUNNING):
+        return False
+    frame.kind = WITH_FUTURE
+    frame.owner = <PyObject*>future
+    frame.packed = future.packed
+    future.packed = NULL
+    frame.fn = frame.packed.items[0]
+    return True
+
+
+cdef void pass_on(Worker worker) noexcept:
+    """Stop searching. The job in hand may block, so the next one needs a searcher first."""
+    worker.searching = worker.kept = False
+    worker.misses = 0
+    worker.hub.searching.add(-1)
+    if ready(&worker.hub.counts) > 0:
+        summon_quietly(worker.engine)
+
+
+cdef inline void start_searching(Worker worker) noexcept:
+    if not worker.searching:
+        worker.searching = True
+        worker.hub.searching.add(1)
+
+
+cdef bint has_news(void* hub) noexcept nogil:
+    return ready(&(<Hub*>hub).counts) > 0 or (<Hub*>hub).closing.get()
+
+
+cdef void rest(Worker worker) noexcept:
+    cdef Hub* hub = worker.hub
+    forget_stream(worker)
+    if worker.scratch and variables_in(worker.scratch)[0] != no_variables:
+        drop_scratch(worker)
+    worker.turn = 0
+    if hub.attention.get() & FORKED or (hub.closing.get() and finished(hub)):
+        leave(worker, False)
+        return
+    if runnable(hub):  # a producer is between admission and its stamp, or the lanes are in repair
+        worker.misses += 1
+        if worker.misses > 4:
+            with nogil:
+                yield_cpu()
+        return
+    if not hub.attention.get() and not hub.closing.get():
+        start_searching(worker)
+        if spin_detached(&worker.engine.for_jobs, has_news, hub, polling_pause(worker)):
+            return
+    doze(worker)
+
+
+cdef void doze(Worker worker) noexcept:
+    """Park until summoned or idle for too long."""
+    cdef Engine engine = worker.engine
+    cdef Hub* hub = worker.hub
+    cdef int64_t began = now(), timeout = engine.idle_timeout
+    cdef bint woken = True
+    hub.sprinter.swap_if(<intptr_t><PyObject*>worker, 0)
+    if announce(hub, worker.parker, worker.searching):
+        if worker.kept:
+            if hub.workers.get() <= hub.floor.get() and drained(&hub.counts):
+                timeout = NEVER
+            timeout = max(timeout, <int64_t>RETIREMENT_RETRY)
+        with nogil:
+            gil_seems_free.set(True)
+            woken = park(worker.parker, began + timeout)
+            if woken:
+                stand_by(worker)
+        gil_seems_free.set(False)
+        woken = woken or not line_leave(&hub.idle, worker.parker)
+        learn_patience(&engine.for_jobs, began)
+    worker.searching = woken
+    worker.kept = not woken
+    end_stand_by(worker)
+    if not woken:
+        if drained(&hub.counts):
+            tidy(engine, True)
+        leave(worker, True)
+
+
+cdef bint leave(Worker worker, bint timed_out) noexcept:
+    cdef Hub* hub = worker.hub
+    if hub.attention.get() & FORKED:
+        worker.retired = True
+        return True
+    if not retire(hub, timed_out):
+        return False
+    worker.retired = True
+    hub.sprinter.swap_if(<intptr_t><PyObject*>worker, 0)
+    try:
+        strike_off(worker)
+    finally:
+        if worker.searching:
+            worker.searching = False
+            hub.searching.add(-1)
+        summon_quietly(worker.engine)
+    if not hub.workers.get():
+        tidy(worker.engine, False)
+    return True
+
+
+cdef inline void forget_stream(Worker worker) noexcept:
+    cdef PyObject* stream = worker.stream
+    worker.stream = NULL
+    Py_XDECREF(stream)

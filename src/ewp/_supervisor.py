@@ -1,0 +1,243 @@
+"""An engine's host: what its workers do around jobs, where errors go, and how it stops."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import weakref
+from time import monotonic
+
+from ewp import _process
+from ewp._core import Engine, errand
+from ewp._errors import PoolClosed, log_failure, logger
+from ewp._leftovers import Leftovers
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from contextlib import AbstractContextManager
+
+    from ewp._control import ControlLoop
+    from ewp._core import CancelToken, Clock, Job, Submitter, Worker
+    from ewp._schedule import Schedule
+    from ewp._stats import Stats
+
+
+class Supervisor:
+    """Workers hold this and never the public pool, so a pool that is dropped can shut down."""
+
+    drop_in = False
+
+    def __init__(
+        self,
+        pool: Submitter,
+        name: str,
+        bounds: tuple[int, int],
+        capacity: int | None,
+        idle_timeout: float | None,
+        *,
+        on_error: Callable[[BaseException, Job | None], object] | None = None,
+        worker_context: Callable[[], AbstractContextManager[object]] | None = None,
+        shutdown_timeout: float | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        _refuse_gevent()
+        self.name = name
+        self.bounds = bounds
+        self.capacity = capacity
+        self.shutdown_timeout = shutdown_timeout
+        self.terminated = False
+        self.timed_out = False
+        self.schedules: dict[Schedule, None] = {}
+        self.on_close: list[Callable[[], object]] = []
+        self.control: ControlLoop | None = None
+        self._pool = weakref.ref(pool)
+        self._idle_timeout = idle_timeout
+        self._on_error = on_error
+        self._worker_context = worker_context
+        self._clock = clock
+        self._build_engine()
+        _process.register(self)
+
+    def _build_engine(self) -> None:
+        least, most = self.bounds
+        self.engine = Engine(
+            self,
+            self.name,
+            most,
+            self.capacity,
+            self._idle_timeout,
+            clock=self._clock,
+            reports_every_failure=self._on_error is not None,
+            drop_in=self.drop_in,
+        )
+        if least:
+            self.engine.set_bounds(least, most, most)
+        self._unclaimed: list[list[Job]] = []
+        if (pool := self._pool()) is not None:
+            pool._attach(self.engine)
+
+    def after_fork(self) -> None:
+        parents = self.engine
+        parents.forsake()
+        self._build_engine()
+        self.schedules.clear()
+        if self.control is not None:
+            self.control.reset()
+        if parents.closed:
+            self.engine.close()
+        elif parents.paused:
+            self.engine.pause()
+
+    def stats(self) -> Stats:
+        from ewp._stats import Stats  # on first use, as `dataclasses` is slow to import
+
+        least, most = self.bounds
+        return Stats(
+            min_workers=least, max_workers=most, capacity=self.capacity, **self.engine.counts()
+        )
+
+    def resize(self, bounds: tuple[int, int]) -> None:
+        self.bounds = least, most = bounds
+        if self.control is None:
+            self.engine.set_bounds(least, most, most)
+        else:
+            self.control.apply()
+
+    def report(self, error: BaseException, job: Job | None) -> None:
+        if self._on_error is not None:
+            try:
+                self._on_error(error, job)
+            except BaseException:
+                logger.exception("on_error failed")
+            else:
+                return
+        log_failure(error, None if job is None else job.name)
+
+    def refusal(self) -> BaseException:
+        when = "interpreter shutdown" if _process.exiting else "shutdown"
+        return PoolClosed(f"cannot schedule new futures after {when}")
+
+    def work(self, worker: Worker) -> None:
+        """The life of a worker thread. If this raises, a job fails with the error."""
+        if self.control is not None:
+            self.control.ensure_running()
+        if self._worker_context is None:
+            worker.serve()
+            return
+        worker.step_aside()
+        # Workers that have retired may still hold their resources, which count too.
+        for thread in self.engine.threads(departed=True):
+            thread.join()
+        with self._worker_context() as resource:
+            worker.serve(resource)
+
+    def close(self, *, seal: bool = False) -> None:
+        """Refuse new jobs, without waiting for anything."""
+        self.engine.close(seal)
+        self.engine.resume()
+        self.stop_schedules()
+        for callback in self.on_close:
+            callback()
+
+    def stop_on(self, token: CancelToken) -> None:
+        def stop() -> None:
+            self.close()
+            self._terminate_after(self.shutdown_timeout)
+
+        self.on_close.append(token.on_cancel(stop))
+
+    def stop_schedules(self) -> None:
+        for schedule in list(self.schedules):
+            schedule.cancel()
+
+    def shutdown(self, wait: bool, cancel_futures: bool, timeout: float | None) -> Leftovers:
+        if timeout is None:
+            timeout = self.shutdown_timeout
+        engine = self.engine
+        leftovers = Leftovers()
+        try:
+            if cancel_futures:
+                engine.close()
+                leftovers = Leftovers(*engine.cancel_all(False))
+            self.close()
+            if not self.terminated and (not wait or engine.inside):
+                self._terminate_after(timeout)
+            elif self._wait(timeout):
+                leftovers.running = engine.strays()
+            else:
+                self.timed_out |= not self.terminated
+                return self._with_unclaimed(self._terminate(leftovers.unstarted))
+        except KeyboardInterrupt:
+            self._unclaimed.append(leftovers.unstarted)
+            self.interrupt()
+            raise
+        return self._with_unclaimed(leftovers)
+
+    def terminate(self) -> Leftovers:
+        return self._with_unclaimed(self._terminate([]))
+
+    def interrupt(self) -> None:
+        """After Ctrl-C: nothing more starts, but exit still waits for what is running."""
+        self._unclaimed.append(self._cancel_everything().unstarted)
+
+    def give_up(self) -> None:
+        """Terminate where there is no caller to take the leftovers."""
+        self.timed_out = True
+        leftovers = self._cancel_everything()
+        self._unclaimed.append(leftovers.unstarted)
+        if leftovers:
+            logger.warning("%s did not shut down in time: %s", self.name, leftovers)
+        self._terminate([])
+
+    def _terminate(self, cancelled_earlier: list[Job]) -> Leftovers:
+        self.terminated = True
+        leftovers = self._cancel_everything()
+        leftovers.unstarted[:0] = cancelled_earlier
+        self.engine.stop_waiting()
+        return leftovers
+
+    def _cancel_everything(self) -> Leftovers:
+        self.engine.close(True)
+        leftovers = Leftovers(*self.engine.cancel_all(True))
+        self.close(seal=True)  # again, as the idle workers can now go
+        return leftovers
+
+    def _with_unclaimed(self, leftovers: Leftovers) -> Leftovers:
+        """Each cancelled job is handed back once, so that no two callers save it."""
+        try:
+            while True:
+                leftovers.unstarted[:0] = self._unclaimed.pop()
+        except IndexError:
+            return leftovers
+
+    def _wait(self, timeout: float | None) -> bool:
+        """Wait for the jobs, and then for the workers to leave their contexts and end."""
+        engine = self.engine
+        end = None if timeout is None else monotonic() + min(timeout, threading.TIMEOUT_MAX)
+        if self.terminated or not engine.join(timeout, True) or not engine.drained:
+            return False
+        for thread in [*engine.threads(), *engine.threads(departed=True)]:
+            if thread is not threading.current_thread():
+                thread.join(None if end is None else max(end - monotonic(), 0))
+        return True
+
+    def _terminate_after(self, timeout: float | None) -> None:
+        if timeout is None or self.engine.drained:
+            return
+        supervisor = weakref.ref(self)
+
+        def expire() -> None:
+            if (alive := supervisor()) is not None and not alive.engine.drained:
+                errand(alive.give_up)
+
+        self.engine.clock.call_later(timeout, expire)
+
+
+def _refuse_gevent() -> None:
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey is not None and monkey.is_module_patched("threading"):
+        raise RuntimeError(
+            "ewp needs real threads, but gevent has patched `threading`; "
+            "use gevent.threadpool, or call gevent.monkey.patch_all(thread=False)"
+        )
