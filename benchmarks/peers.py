@@ -1,0 +1,97 @@
+"""The pools that ewp is measured against, behind one small interface."""
+
+import os
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
+
+import pytest
+
+import ewp
+
+STDLIB_DEFAULT_WORKERS = min(32, (os.cpu_count() or 1) + 4)
+
+
+@dataclass
+class Contestant:
+    pool: object
+    enqueue: Callable
+    finish: Callable
+    """Returns once every job has run and the threads have ended."""
+
+    def check(self, jobs):
+        if isinstance(self.pool, ewp.Pool):
+            assert self.pool.stats().completed == jobs
+
+
+def _bare(workers):
+    jobs = queue.SimpleQueue()
+
+    def work():
+        for job in iter(jobs.get, None):
+            job()
+
+    def finish():
+        for _ in threads:
+            jobs.put(None)
+        for thread in threads:
+            thread.join()
+
+    threads = [threading.Thread(target=work) for _ in range(workers)]
+    for thread in threads:
+        thread.start()
+    return Contestant(jobs, jobs.put, finish)
+
+
+def contestant(peer, workers=None, **ewp_options):
+    """A fresh pool, at its default size unless `workers` is given."""
+    if peer == "ewp":
+        pool = ewp.Pool(**ewp_options) if workers is None else ewp.Pool(workers, **ewp_options)
+        return Contestant(pool, pool.enqueue, pool.shutdown)
+    if peer == "stdlib":
+        pool = ThreadPoolExecutor(workers)
+        return Contestant(pool, pool.submit, pool.shutdown)
+    if peer == "ThreadPool":
+        pool = ThreadPool(workers)
+        return Contestant(pool, pool.apply_async, lambda: (pool.close(), pool.join()))
+    if peer == "threadlet":
+        executor = pytest.importorskip("threadlet").SimpleThreadPoolExecutor
+        pool = executor(workers or STDLIB_DEFAULT_WORKERS).__enter__()
+        return Contestant(pool, pool.submit, pool.shutdown)
+    if peer == "fastthreadpool":
+        pool = pytest.importorskip("fastthreadpool").Pool(workers or -9999, done_callback=False)
+        return Contestant(pool, pool.submit, pool.shutdown)
+    assert peer == "bare"
+    return _bare(workers or 4)
+
+
+def peers(*names):
+    return pytest.mark.parametrize("peer", ["ewp", *names])
+
+
+def noop():
+    pass
+
+
+def identity(value):
+    return value
+
+
+class Producers:
+    """Threads that are started beforehand, and all call `produce()` on `run()`."""
+
+    def __init__(self, count, produce):
+        self._go = threading.Event()
+        self._threads = [
+            threading.Thread(target=lambda: (self._go.wait(), produce())) for _ in range(count)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def run(self):
+        self._go.set()
+        for thread in self._threads:
+            thread.join()

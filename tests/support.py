@@ -1,0 +1,67 @@
+"""Tools that the tests share."""
+
+import subprocess
+import sys
+import sysconfig
+import textwrap
+import threading
+import time
+
+PATIENCE = 20
+"""Seconds. Guards against a hang; no test waits this long when it passes."""
+
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+
+
+def noop():
+    pass
+
+
+def identity(value):
+    return value
+
+
+def throw(error):
+    raise error
+
+
+def eventually(condition, patience=PATIENCE):
+    """Wait until `condition()` is true, for a state that no event announces."""
+    deadline = time.monotonic() + patience
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.001)
+    return outcome
+
+
+def occupy(pool, gate, workers):
+    """Put that many workers into jobs that wait at `gate`, and return their futures."""
+    arrived = threading.Semaphore(0)
+
+    def hold():
+        arrived.release()
+        assert gate.wait(PATIENCE)
+
+    futures = []
+    for _ in range(workers):
+        futures.append(pool.submit(hold))
+        assert arrived.acquire(timeout=PATIENCE)
+    return futures
+
+
+def ewp_threads():
+    return [thread for thread in threading.enumerate() if type(thread).__module__ == "ewp._threads"]
+
+
+def assert_balanced(pool):
+    """Every accepted job has ended, exactly once."""
+    stats = pool.stats()
+    endings = stats.completed + stats.failed + stats.cancelled + stats.discarded
+    assert stats.pushed == stats.processed == endings
+    assert (stats.queued, stats.waiting, stats.running) == (0, 0, 0)
+
+
+def run_script(source, *arguments, timeout=PATIENCE):
+    """Run Python source in a fresh interpreter, which is killed if it outlasts `timeout`."""
+    command = [sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(source), *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False)
