@@ -1,0 +1,161 @@
+"""What a job finds around it: context variables, its worker's resource, and itself."""
+
+import contextlib
+import contextvars
+import threading
+import weakref
+
+import pytest
+
+import ewp
+from support import PATIENCE, eventually, identity, occupy
+
+user = contextvars.ContextVar("user", default="nobody")
+
+
+def as_user(name, fn, *args):
+    def call():
+        user.set(name)
+        return fn(*args)
+
+    return contextvars.Context().run(call)
+
+
+def swap_user():
+    before = user.get()
+    user.set("intruder")
+    return before
+
+
+def test_a_job_gets_the_context_as_it_was_at_submit(pool):
+    def submit_then_change():
+        future = pool.submit(swap_user)
+        user.set("later")
+        pool.resume()
+        return future.result(), user.get()
+
+    pool.pause()
+    assert as_user("ann", submit_then_change) == ("ann", "later")
+
+
+def test_nothing_leaks_to_the_next_job(make_pool):
+    pool = make_pool(1)
+    pool.pause()
+    futures = as_user("ann", lambda: [pool.submit(swap_user), pool.submit(swap_user)])
+    futures += [contextvars.Context().run(pool.submit, swap_user) for _ in range(2)]
+    futures[2].add_done_callback(lambda _: user.set("callback"))
+    futures += [as_user("bob", pool.submit, swap_user)]
+    pool.resume()
+    assert [f.result() for f in futures] == ["ann", "ann", "nobody", "nobody", "bob"]
+
+
+def test_a_child_on_its_parents_thread_has_its_own_copy(make_pool):
+    pool = make_pool(1)
+    parent = as_user("ann", pool.submit, lambda: (pool.submit(swap_user).result(), user.get()))
+    assert parent.result() == ("ann", "ann")
+
+
+def test_a_job_can_copy_its_context_and_reset_variables(pool):
+    def job():
+        token = user.set("inner")
+        copy = contextvars.copy_context()
+        user.reset(token)
+        return copy[user], user.get()
+
+    assert as_user("ann", pool.submit, job).result() == ("inner", "ann")
+
+
+def test_an_idle_worker_keeps_no_variable(pool):
+    value = {"secret"}
+    reference = weakref.ref(value)
+    as_user(value, pool.submit, int).result()
+    del value
+    eventually(lambda: reference() is None)
+
+
+def test_each_worker_enters_and_leaves_its_context_once(make_pool):
+    entries, exits, most_open = [], [], []
+
+    @contextlib.contextmanager
+    def connect():
+        entries.append(threading.current_thread())
+        most_open.append(len(entries) - len(exits))
+        yield threading.current_thread()
+        exits.append(threading.current_thread())
+
+    def job(barrier):
+        barrier.wait(PATIENCE)
+        return ewp.current_job().resource is threading.current_thread()
+
+    pool = make_pool(4, idle_timeout=0.001, worker_context=connect)
+    for _ in range(20):
+        barrier = threading.Barrier(4)
+        assert all(future.result() for future in [pool.submit(job, barrier) for _ in range(4)])
+        eventually(lambda: pool.stats().workers == 0)
+    pool.shutdown()
+    assert len(entries) == len(exits) == len(set(entries)) >= 80
+    assert set(entries) == set(exits)
+    assert max(most_open) <= 4
+
+
+def test_slow_contexts_are_entered_side_by_side(make_pool):
+    barrier = threading.Barrier(4)
+    pool = make_pool(4, worker_context=lambda: contextlib.nullcontext(barrier.wait(PATIENCE)))
+    assert [f.result() for f in [pool.submit(identity, 1) for _ in range(4)]] == [1] * 4
+
+
+def test_a_context_that_cannot_be_entered_fails_jobs_until_it_can(make_pool):
+    service_is_up = threading.Event()
+
+    def connect():
+        if not service_is_up.is_set():
+            raise ConnectionError
+        return contextlib.nullcontext("connection")
+
+    pool = make_pool(1, worker_context=connect, on_error=lambda error, job: None)
+    for submit in (pool.submit, lambda fn: pool.submit_after(0, fn)) * 2:
+        assert isinstance(submit(int).exception(PATIENCE), ConnectionError)
+    service_is_up.set()
+    assert pool.submit(lambda: ewp.current_job().resource).result(PATIENCE) == "connection"
+
+
+def test_a_context_that_fails_with_no_job_at_hand_is_reported(make_pool, logged):
+    pool = make_pool(min_workers=1, worker_context=lambda: 1 / 0)
+    pool.start()
+    eventually(logged)
+    pool.shutdown()
+    assert [type(error) for error in logged()] == [ZeroDivisionError]
+
+
+def test_a_context_that_fails_on_leaving_is_reported(make_pool, logged):
+    @contextlib.contextmanager
+    def connect():
+        yield
+        raise OSError
+
+    with make_pool(worker_context=connect) as pool:
+        pool.enqueue(int)
+    assert [type(error) for error in logged()] == [OSError]
+
+
+def test_current_job(pool):
+    job = pool.submit(lambda *_, **__: ewp.current_job(), 1, key=2).result()
+    assert (job.args, job.kwargs, job.attempt, job.resource) == ((1,), {"key": 2}, 1, None)
+    assert not job.token.cancelled
+    with pytest.raises(RuntimeError, match="outside a job"):
+        ewp.current_job()
+
+
+def test_interrupting_a_future_fires_only_its_own_token(pool, gate):
+    def cooperate():
+        token = ewp.current_job().token
+        token.wait(PATIENCE)
+        token.check()
+
+    (other,) = occupy(pool, gate, 1)
+    future = pool.submit(cooperate)
+    eventually(future.running)
+    assert not future.cancel()
+    future.interrupt()
+    eventually(future.cancelled)
+    assert other.running()

@@ -1,0 +1,112 @@
+"""Jobs that use their own pool."""
+
+import threading
+from concurrent.futures import as_completed, wait
+
+import pytest
+
+import ewp
+from support import PATIENCE, eventually, identity, noop, occupy, throw
+
+WAYS_TO_WAIT = {
+    "result": lambda child: child.result(),
+    "result with a timeout": lambda child: child.result(PATIENCE),
+    "wait": lambda child: wait([child]).done.pop().result(),
+    "as_completed": lambda child: sum(done.result() for done in as_completed([child])),
+}
+each_way = pytest.mark.parametrize("wait_for", WAYS_TO_WAIT.values(), ids=WAYS_TO_WAIT)
+
+
+def test_jobs_that_fan_out_are_let_in_over_the_bound(make_pool):
+    pool, ran = make_pool(2, capacity=2), []
+
+    def fan_out(depth):
+        ran.append(depth)
+        for _ in range(10 if depth < 3 else 0):
+            pool.enqueue(fan_out, depth + 1)
+
+    pool.enqueue(fan_out, 0)
+    assert pool.join(PATIENCE)
+    assert len(ran) == 1111
+
+
+def test_a_try_from_a_job_still_refuses(make_pool):
+    pool = make_pool(1, capacity=1)
+    tries = pool.submit(lambda: [pool.try_enqueue(noop) for _ in range(2)])
+    assert tries.result() == [True, False]
+
+
+@each_way
+@pytest.mark.parametrize("workers", [1, 3])
+def test_parents_get_their_children_without_a_thread_each(make_pool, wait_for, workers):
+    pool, sizes = make_pool(workers, idle_timeout=None), []
+
+    def parent(number):
+        sizes.append(pool.stats().workers)
+        return wait_for(pool.submit(identity, number))
+
+    pool.pause()
+    parents = [pool.submit(parent, number) for number in range(300)]
+    pool.resume()
+    assert [future.result(PATIENCE) for future in parents] == list(range(300))
+    assert max(sizes) <= workers + 8
+    eventually(lambda: pool.stats().workers <= workers)
+
+
+@each_way
+def test_a_parent_can_wait_for_a_delayed_child(make_pool, wait_for):
+    pool = make_pool(1)
+    parents = [pool.submit(lambda: wait_for(pool.submit_after(0.002, int, "7"))) for _ in range(20)]
+    assert [parent.result(PATIENCE) for parent in parents] == [7] * 20
+
+
+def test_recursion_within_the_limit_of_workers(make_pool):
+    pool, threads = make_pool(1), set()
+
+    def fibonacci(n):
+        threads.add(threading.get_ident())
+        if n < 2:
+            return n
+        return sum(f.result() for f in [pool.submit(fibonacci, n - k) for k in (1, 2)])
+
+    assert pool.submit(fibonacci, 16).result(PATIENCE) == 987
+    assert len(threads) == 1
+
+
+def test_a_chain_deeper_than_the_stack(make_pool):
+    pool = make_pool(1)
+
+    def descend(depth):
+        return depth and 1 + pool.submit(descend, depth - 1).result()
+
+    assert pool.submit(descend, 3000).result(PATIENCE) == 3000
+
+
+def test_a_child_on_its_parents_thread_is_its_own_job(make_pool):
+    pool = make_pool(1)
+
+    def parent():
+        child = pool.submit(lambda _: ewp.current_job().args, "child").result()
+        error = pool.submit(throw, KeyError()).exception()
+        return child, type(error), ewp.current_job().fn
+
+    assert pool.submit(parent).result(PATIENCE) == (("child",), KeyError, parent)
+
+
+def test_running_jobs_may_follow_up_during_shutdown(make_pool, gate):
+    pool = make_pool(2)
+    occupy(pool, gate, 1)
+    parent = pool.submit(lambda: gate.wait() and pool.submit(identity, "follow-up"))
+    pool.shutdown(wait=False)
+    with pytest.raises(ewp.PoolClosed):
+        pool.enqueue(noop)
+    gate.set()
+    assert not pool.shutdown()
+    assert parent.result(0).result(0) == "follow-up"
+
+
+def test_a_job_can_shut_its_pool_down_but_not_join_it(pool):
+    with pytest.raises(RuntimeError, match="own pool"):
+        pool.submit(pool.join).result(PATIENCE)
+    assert not pool.submit(pool.shutdown).result(PATIENCE)
+    assert not pool.try_enqueue(noop)

@@ -1,0 +1,159 @@
+"""join, shutdown and terminate."""
+
+import gc
+import pickle
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import pytest
+
+import ewp
+from support import PATIENCE, eventually, identity, noop, occupy
+
+
+def calls(jobs):
+    return [(job.fn, job.args, job.kwargs) for job in jobs]
+
+
+def test_join_waits_for_jobs_and_callbacks_and_leaves_the_pool_open(pool, gate):
+    assert pool.join(0)
+    (future,), ran = occupy(pool, gate, 1), []
+    future.add_done_callback(lambda _: pool.enqueue(ran.append, "follow-up"))
+    assert not pool.join(0.01)
+    gate.set()
+    assert pool.join(PATIENCE)
+    assert ran == ["follow-up"]
+    assert pool.submit(identity, 1).result() == 1
+
+
+def test_shutdown_finishes_everything_and_ends_the_threads(pool):
+    threads = []
+    for _ in range(5000):
+        pool.enqueue(lambda: threads.append(threading.current_thread()))
+    assert not pool.shutdown()
+    assert len(threads) == 5000
+    assert not any(thread.is_alive() for thread in set(threads))
+    assert not pool.shutdown()
+
+
+def test_a_closed_pool_refuses_every_form(pool):
+    pool.shutdown()
+    for submit in (pool.enqueue, pool.submit, lambda fn: pool.submit_within(1, fn)):
+        with pytest.raises(ewp.PoolClosed):
+            submit(noop)
+    assert (pool.try_enqueue(noop), pool.try_submit(noop)) == (False, None)
+    with pytest.raises(ewp.PoolClosed):
+        pool.start()
+    assert pool.stats() == ewp.Stats(rejected=5)
+
+
+def test_cancelled_jobs_are_done_at_once_and_handed_back(make_pool, gate):
+    pool = make_pool(1)
+    (running,) = occupy(pool, gate, 1)
+    by_hand, by_shutdown = pool.submit(identity, 1), pool.submit(identity, value=2)
+    pool.enqueue(noop)
+    pool.enqueue(identity, 3)
+    assert by_hand.cancel()
+    assert wait([by_hand], 0).done == {by_hand}
+    leftovers = pool.shutdown(wait=False, cancel_futures=True)
+    assert wait([by_shutdown], 0).done == {by_shutdown}
+    assert calls(leftovers.unstarted) == [
+        (identity, (), {"value": 2}),
+        (noop, (), {}),
+        (identity, (3,), {}),
+    ]
+    gate.set()
+    assert not pool.shutdown()
+    assert (running.result(0), pool.stats().cancelled) == (None, 4)
+
+
+@pytest.mark.parametrize("stop", [ewp.Pool.terminate, lambda pool: pool.shutdown(timeout=0.01)])
+def test_giving_up_lists_all_work_and_fires_tokens(make_pool, gate, stop):
+    pool, started = make_pool(1), threading.Event()
+
+    def stubborn(_argument):
+        started.set()
+        gate.wait(PATIENCE)
+        return ewp.current_job().token.cancelled, pool.try_enqueue(noop)
+
+    running = pool.submit(stubborn, "a")
+    assert started.wait(PATIENCE)
+    queued = pool.submit(identity, "b")
+    leftovers = stop(pool)
+    assert calls(leftovers.running) == [(stubborn, ("a",), {})]
+    assert calls(leftovers.unstarted) == [(identity, ("b",), {})]
+    assert queued.cancelled()
+    again = pool.shutdown()
+    assert (len(again.running), again.unstarted) == (1, [])
+    gate.set()
+    assert running.result(PATIENCE) == (True, False)
+
+
+def test_leftovers_can_be_saved_and_submitted_again(make_pool):
+    pool = make_pool()
+    pool.pause()
+    pool.enqueue(int, "11", base=2)
+    saved = pickle.dumps(calls(pool.terminate().unstarted))
+    ((fn, args, kwargs),) = pickle.loads(saved)
+    assert make_pool().submit(fn, *args, **kwargs).result() == 3
+
+
+def test_a_with_block_that_times_out_raises(make_pool, gate):
+    pool = make_pool(1, shutdown_timeout=0.01)
+    with pytest.raises(ewp.ShutdownTimeout, match="1 unstarted, 1 running") as caught, pool:
+        occupy(pool, gate, 1)
+        pool.enqueue(noop)
+    assert isinstance(caught.value, TimeoutError)
+    assert calls(caught.value.leftovers.unstarted) == [(noop, (), {})]
+
+
+@pytest.mark.parametrize("stop", [ewp.Pool.terminate, lambda pool: pool.shutdown(timeout=0)])
+def test_a_with_block_is_quiet_about_leftovers_already_taken(make_pool, gate, stop):
+    with make_pool(1) as pool:
+        occupy(pool, gate, 1)
+        assert stop(pool).running
+
+
+def test_the_timeout_also_holds_for_a_shutdown_that_does_not_wait(make_pool, gate, clock, caplog):
+    pool = make_pool(1, clock=clock)
+    occupy(pool, gate, 1)
+    queued = pool.submit(noop)
+    assert not pool.shutdown(wait=False, timeout=5)
+    clock.advance(5)
+    eventually(lambda: "1 unstarted, 1 running" in caplog.text)
+    assert queued.cancelled()
+    assert calls(pool.shutdown().unstarted) == [(noop, (), {})]
+
+
+def test_terminate_ends_another_threads_shutdown(make_pool, gate):
+    pool = make_pool(1)
+    occupy(pool, gate, 1)
+    pool.enqueue(noop)
+    with ThreadPoolExecutor() as other:
+        closing = other.submit(pool.shutdown)
+        assert not wait([closing], 0.02).done
+        assert len(pool.terminate().unstarted) == 1
+        assert closing.result(PATIENCE).unstarted == []
+
+
+def test_an_interrupted_with_block_cancels_what_is_queued(make_pool, gate):
+    with pytest.raises(KeyboardInterrupt), make_pool(1) as pool:
+        occupy(pool, gate, 1)
+        queued = pool.submit(noop)
+        raise KeyboardInterrupt
+    assert queued.cancelled()
+
+
+def test_a_dropped_pool_finishes_its_jobs_and_goes(gate):
+    pool = ewp.Pool(1, min_workers=1)
+    occupy(pool, gate, 1)
+    last = pool.submit(threading.current_thread)
+    references = weakref.ref(pool), weakref.ref(pool._supervisor.engine)
+    del pool
+    gate.set()
+    thread = last.result(PATIENCE)
+    thread.join(PATIENCE)
+    assert not thread.is_alive()
+    gc.collect()
+    assert [reference() for reference in references] == [None, None]
