@@ -1,8 +1,9 @@
 # Each target does its own set-up, in a virtual environment. For another interpreter:
-#   make test PYTHON=python3.14t VENV=.venv-314t
+#   make test PYTHON=python3.14t VENV=.venv-314t TEST_GROUPS=test
 
 PYTHON ?= python3
 VENV ?= .venv
+TEST_GROUPS ?= test clients
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 CORE := src/ewp/_core.pyx $(wildcard src/ewp/_engine/*.pyx src/ewp/_engine/*.h)
@@ -13,7 +14,7 @@ CORE := src/ewp/_core.pyx $(wildcard src/ewp/_engine/*.pyx src/ewp/_engine/*.h)
 demo: $(VENV)/has-ewp
 	$(BIN)/python examples/hash_stdlib.py
 
-test: $(VENV)/has-ewp $(VENV)/has-test $(VENV)/has-clients
+test: $(VENV)/has-ewp $(TEST_GROUPS:%=$(VENV)/has-%)
 	$(BIN)/python -m pytest $(ARGS)
 
 bench: $(VENV)/has-ewp $(VENV)/has-bench $(VENV)/has-old-peers
