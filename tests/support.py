@@ -1,11 +1,15 @@
 """Tools that the tests share."""
 
+import os
+import shutil
 import subprocess
 import sys
 import sysconfig
 import textwrap
 import threading
 import time
+
+import pytest
 
 PATIENCE = 20
 """Seconds. Guards against a hang; no test waits this long when it passes."""
@@ -59,6 +63,14 @@ def assert_balanced(pool):
     endings = stats.completed + stats.failed + stats.cancelled + stats.discarded
     assert stats.pushed == stats.processed == endings
     assert (stats.queued, stats.waiting, stats.running) == (0, 0, 0)
+
+
+def need_program(name):
+    """The program's path. Without it the test is skipped, or fails under EWP_REQUIRE_TOOLS."""
+    path = shutil.which(name)
+    if path is None:
+        (pytest.fail if os.environ.get("EWP_REQUIRE_TOOLS") else pytest.skip)(f"needs {name}")
+    return path
 
 
 def run_script(source, *arguments, timeout=PATIENCE):
