@@ -8,10 +8,7 @@ cdef object call_directly(Wrapped wrapped, tuple args, dict keywords):
     task.clock = real_clock
     task.step = task
     if me.task or me.worker:
-        task.outer = running_job()
-        if task.outer is not None:
-            task.resource = task.outer.resource
-        task.clock = (<Task>me.task).clock if me.task else (<Worker>me.worker).engine.clock
+        inherit(task, me)
     cdef PyObject* outer = enter_task(task)
     try:
         need = advance(task, None)
@@ -34,6 +31,31 @@ cdef object call_directly(Wrapped wrapped, tuple args, dict keywords):
     if error is not None:
         raise error
     return value
+
+
+cdef int inherit(Task task, ThreadRole* me) except -1:
+    """The call is made inside a job, perhaps by a plain decorator between two wrappers."""
+    cdef Job outer = running_job()
+    task.clock = (<Task>me.task).clock if me.task else (<Worker>me.worker).engine.clock
+    if outer is None:
+        return 0
+    task.resource, task.attempt = outer.resource, outer.attempt
+    if me.task:
+        task.caller = <Task>me.task
+        if task.caller.stepper == me and outer.timed_out:
+            return 0  # steps that deal with a timeout are not under it
+    task.outer = outer
+    return 0
+
+
+cdef int alarm_direct(Task task, Scope scope) except -1:
+    with cython.critical_section(task):
+        if not scope.is_open or scope.expired:
+            return 0
+        scope.expired = task.alarmed = True
+        in_call = task.phase == CALLING
+    task.wake()
+    return time_out_token(task) if in_call else 0
 
 
 cdef int link_to_outer(Task task) except -1:
@@ -73,13 +95,19 @@ cdef int block(Task task) except -1:
 cdef bint call_here(Task task, Call call) except -1:
     if task.calls or task.scopes:
         link_to_outer(task)
+    # Only another thread's call can be left behind on time.
+    cdef bint aside = task.scopes and earliest_limit(task) != NEVER
     spent_token = task.own_token  # outlives the critical section
     with cython.critical_section(task):
         if not task.may_begin_call():
             return True
+        if not aside:
+            task.phase = CALLING
     del spent_token
-    if task.scopes:  # only another thread's call can be left behind on time
+    if aside:
         wait_for(task, stand_in(task._make_aside, call))
-    else:
-        take_result(task, call.make())
+        return True
+    take_result(task, call.make())
+    with cython.critical_section(task):
+        task.phase = STEPPING
     return True

@@ -91,6 +91,10 @@ cdef int resume_innermost(Task task) except -1:
     if type(top) is Scope:
         close_scope(task, task.stack.pop())
         return 0
+    if not PyGen_Check(top):
+        end_hook(task, task.stack.pop())
+        return 0
+    task.stepper, task.layer = role(), len(task.stack) - 1
     if task.error is None:
         value, task.value = task.value, None
         status = PyIter_Send(top, value, &result)
@@ -102,6 +106,7 @@ cdef int resume_innermost(Task task) except -1:
             task.value = checked(result)
     else:
         status = throw_into(task, top)
+    task.stepper = NULL
     if status != PYGEN_NEXT:
         task.stack.pop()
     elif task.step is None:
@@ -164,6 +169,8 @@ cdef bint take_call(Task task, Worker worker, bint may_call, Need* need) except 
             raise TypeError(f"the steps of {name_of(wrapped)} must be a generator function")
         push_step(task, steps)
         task.step = None
+        return True
+    if task.hooks_to_start and not start_hooks(task):
         return True
     if task.engine is None:
         return call_here(task, call)
@@ -230,9 +237,9 @@ cdef void stop_waiting(Task task) noexcept:
     elif awaited is not None and awaited is not task.stray:
         try:
             if not awaited.cancel() and not awaited.done():
-                task.stray = awaited
+                add_stray(task, awaited)
         except BaseException as error:
-            task.report(error)
+            task.report_error(error)
 
 
 cdef int open_scope(Task task, Scope scope) except -1:
@@ -295,16 +302,33 @@ cdef void unwind(Task task, Py_ssize_t depth) noexcept:
         top = task.stack.pop()
         if type(top) is Scope:
             close_scope(task, top)
-            continue
-        try:
-            top.close()
-        except BaseException as error:
-            task.report(error)
+        elif not PyGen_Check(top):
+            end_hook(task, top)
+        else:
+            try:
+                top.close()
+            except BaseException as error:
+                task.report_error(error)
+
+
+cdef int time_out_token(Task task) except -1:
+    cdef CancelToken token
+    with cython.critical_section(task):
+        task.timed_out = not task.told_to_stop()
+        token = task.own_token
+    return 0 if token is None else token.fire()
+
+
+cdef int64_t earliest_limit(Task task) except -1:
+    cdef int64_t when = NEVER
+    for entry in list(task.stack or ()):
+        if type(entry) is Scope:
+            when = min(when, (<Scope>entry).when)
+    return when
 
 
 cdef int unwind_to_expired(Task task) except -1:
     cdef Py_ssize_t depth = 0
-    cdef CancelToken token
     with cython.critical_section(task):
         task.alarmed = False
     for entry in task.stack or ():
@@ -314,11 +338,7 @@ cdef int unwind_to_expired(Task task) except -1:
     else:
         return 0
     cdef Scope scope = <Scope>entry
-    with cython.critical_section(task):
-        task.timed_out = not task.told_to_stop()
-        token = task.own_token
-    if token is not None:
-        token.fire()
+    time_out_token(task)
     unwind(task, depth)
     with cython.critical_section(scope):
         task.error = scope.error

@@ -30,12 +30,14 @@ cdef class Task(Job):
     cdef int lane
     cdef bint has_reader
     # The owner's.
-    cdef list stack  # generators and Scopes, outermost first
+    cdef list stack  # generators, Scopes and Hooks, outermost first
+    cdef ThreadRole* stepper  # the thread that is running a generator of the stack, if any
+    cdef Py_ssize_t layer  # that generator's index
     cdef object step, value, error, awaited
     cdef object stray  # a future for a call that has timed out and is still running
     cdef object variables, context
     cdef int scopes, calls
-    cdef bint had_scope
+    cdef bint had_scope, hooks_to_start
     # Guarded by the critical section.
     cdef TaskPhase phase
     cdef Seat seat
@@ -43,18 +45,35 @@ cdef class Task(Job):
     cdef Worker worker  # while CALLING
     # Direct calls.
     cdef Bell bell
-    cdef Job outer
+    cdef Job outer  # until this call has been linked to its token
+    cdef Task caller
     cdef object unlink
 
     def __init__(self):
         raise TypeError("jobs are made by pools and wrapped functions")
+
+    def before_call(self, callback):
+        """Call `callback()` once, as the function itself is about to start. It may raise."""
+        cdef Hook hook = StartHook.__new__(StartHook)
+        hook.target = callback
+        add_hook(self, hook, True)
+
+    def at_exit(self, callback):
+        """Call `callback()` when these steps have ended, however, and their call has returned."""
+        cdef Hook hook = ExitHook.__new__(ExitHook)
+        hook.target = callback
+        add_hook(self, hook, False)
+
+    def report(self, BaseException error not None):
+        """Pass an error that is not the job's outcome to `on_error`, or to the log."""
+        self.report_error(error)
 
     def after_call(self, callback):
         """Call `callback()` now or, if a call has timed out, once that has really returned."""
         if self.stray is None:
             callback()
         else:
-            self.stray.add_done_callback(lambda _future: callback())
+            after_stray(self, callback)
 
     def _wake(self, _future):
         self.wake()
@@ -75,9 +94,10 @@ cdef class Task(Job):
     cdef CancelToken new_token(self):
         cdef CancelToken token = CancelToken()
         token.clock = self.clock
-        for entry in list(self.stack or ()):
-            if type(entry) is Scope:
-                token.deadline = min(token.deadline, (<Scope>entry).when)
+        cdef Task task = self
+        while task is not None:
+            token.deadline = min(token.deadline, earliest_limit(task))
+            task = task.caller
         if self.engine is None:
             link_to_outer(self)
         return token
@@ -88,7 +108,7 @@ cdef class Task(Job):
             self.wake()
         return 0
 
-    cdef void report(self, object error) noexcept:
+    cdef void report_error(self, object error) noexcept:
         report(None if self.engine is None else self.engine.host(), error, None)
 
     cdef void move(self, Seat seat) noexcept:
@@ -108,7 +128,7 @@ cdef class Task(Job):
         offer_room(hub)
 
     cdef int begin(self, int64_t delay) except -1:
-        """Set off a task that has just been admitted."""
+        """Set off a task that has just been admitted. With any delay, it starts on a worker."""
         cdef Wrapped wrapped
         self.seat = IN_LANE
         self.step = self
@@ -120,18 +140,22 @@ cdef class Task(Job):
         except BaseException as error:
             self.step, self.error, wrapped = None, error, None
         self.lane = NORMAL_LANE if wrapped is None else wrapped.lane
-        if wrapped is not None and delay <= 0 and not wrapped.at_submit and self.queue():
-            return 0
+        if not delay or (delay < 0 and wrapped is not None and not wrapped.at_submit):
+            if self.queue():
+                return 0
         with cython.critical_section(self):
             self.move(ASIDE)
-        return self.drive_aside(delay)
-
-    cdef int drive_aside(self, int64_t delay=0) except -1:
-        cdef PyObject* before = step_inside(self.engine)
         try:
-            sleep_for(self, max(delay, 0))
+            if delay > 0:
+                sleep_for(self, delay)
+                if self.park() or self.queue():
+                    return 0
         except BaseException as error:
             self.step, self.error = None, error
+        return self.drive_aside()
+
+    cdef int drive_aside(self) except -1:
+        cdef PyObject* before = step_inside(self.engine)
         self.drive(None)
         role().inside = before
         return 0
@@ -157,7 +181,7 @@ cdef class Task(Job):
 
     cdef object enter_context(self):
         """The context that was entered, or None. Never raises."""
-        if self.engine.drop_in or (self.awaited is not None and not self.stack):
+        if self.engine.drop_in:
             return None
         try:
             if self.context is None:
@@ -270,23 +294,21 @@ cdef class Task(Job):
         Py_XDECREF(result)
         stray = <PyObject*><intptr_t>worker.stray.clear_bits(-1)
         future = <FutureCore>checked(stray)
-        if store_outcome(future, None, COMPLETED):
-            notify(future)
+        settle_quietly(future)
         worker.hub.abandoned.add(-1)
         shed_excess(worker.hub)
         return False
 
     cdef int alarm(self, Scope scope) except -1:
         """`scope` has expired. See that somebody acts on it now."""
-        cdef FutureCore stray = plain_future()
-        move_phase(stray, PENDING, RUNNING)
+        if self.engine is None:
+            return alarm_direct(self, scope)
+        cdef FutureCore stray = running_future()
         with cython.critical_section(self):
             if not scope.is_open or scope.expired:
                 return 0
             scope.expired = self.alarmed = True
             if self.phase == STEPPING or self.phase == ENDED:
-                if self.bell is not None:
-                    self.bell.ring()
                 return 0
             if self.phase == CALLING:
                 self.worker.stray.set(<intptr_t>retained(<PyObject*>stray))

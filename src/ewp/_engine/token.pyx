@@ -7,8 +7,6 @@ cdef class CancelToken:
     cdef Clock clock
     cdef int64_t deadline
     cdef bint expires  # False for a job's token, which fires when its time limit is enforced
-    cdef Word has_timer
-    cdef Timer timer
     cdef object __weakref__
 
     def __cinit__(self):
@@ -30,16 +28,23 @@ cdef class CancelToken:
         token = cls()
         previous = {}
 
-        def handle(_number, _frame):
+        def restore():
             for number, handler in previous.items():
                 if signal.getsignal(number) is handle:
                     signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+        def handle(_number, _frame):
+            restore()
             token.cancel()
 
         for number in signals or (signal.SIGINT, signal.SIGTERM):
             previous[number] = signal.getsignal(number)
-        for number in previous:
-            signal.signal(number, handle)
+        try:
+            for number in previous:
+                signal.signal(number, handle)
+        except BaseException:
+            restore()
+            raise
         return token
 
     def cancel(self):
@@ -75,17 +80,26 @@ cdef class CancelToken:
 
         Returns a function that takes the callback off again.
         """
+        if not callable(callback):
+            raise TypeError(f"callback must be callable, not {type(callback).__name__}")
+        cdef Timer timer = None  # a token needs one only while somebody listens
+
+        def detach():
+            self.latch.remove_done_callback(relay)
+            if timer is not None:
+                timer.disarm()
+
         def relay(_latch):
+            if timer is not None:
+                timer.disarm()
             callback()
 
-        if self.expires and self.has_timer.swap_if(0, 1):
-            timer = real_clock.call_later(self.remaining, self.cancel)
-            with cython.critical_section(self):
-                self.timer = timer
         if self.has_fired():
             self.fire()
+        elif self.expires:
+            timer = real_clock.call_later(self.remaining, self.cancel)
         self.latch.add_done_callback(relay)
-        return partial(self.latch.remove_done_callback, relay)
+        return detach
 
     def __repr__(self):
         return f"<ewp.CancelToken {'cancelled' if self.has_fired() else 'live'}>"
@@ -94,9 +108,4 @@ cdef class CancelToken:
         return is_done(<void*>self.latch) or (self.expires and now() >= self.deadline)
 
     cdef int fire(self) except -1:
-        cdef Timer timer
-        with cython.critical_section(self):
-            timer, self.timer = self.timer, None
-        if timer is not None:
-            timer.disarm()
         return cancel_future(self.latch)

@@ -1,0 +1,289 @@
+# Who holds each key, and who is next. Every change is one critical section of the table that
+# runs no Python code: keys are hashed and compared outside it, and removed by identity.
+
+cdef enum Standing:
+    OUTSIDE
+    IN_LINE
+    HOLDING
+    LINGERING  # released, but counted until its timer fires
+
+
+@cython.final
+@cython.internal
+@cython.no_gc
+cdef class KeyLine:
+    """One key. It is in its table for as long as it has a holder."""
+
+    cdef object key, code  # `code` is the hash
+    cdef KeyLine twin  # the next with the same hash
+    cdef Py_ssize_t holders
+    cdef Place first, last  # the waiters
+    cdef Place lingering  # the latest
+
+
+@cython.final
+cdef class Place(Hook):
+    """A turn at a key. A job's place is released when the steps that took it end."""
+
+    cdef KeyTable table
+    cdef Py_ssize_t limit
+    cdef int forks
+    cdef readonly FutureCore turn  # done when the key is held; None if it was free
+    cdef readonly bint nested  # the job held the key already, so this place stands for nothing
+    cdef int64_t started, span
+    cdef bint lapses
+    # Guarded by the table's critical section.
+    cdef Standing standing
+    cdef KeyLine line
+    cdef Place ahead, behind
+    cdef int64_t until
+
+    def __init__(self):
+        raise TypeError("places are made by a KeyTable")
+
+    def release(self, after=0.0):
+        """Free the key, `after` that long. Only the first call counts."""
+        self.release_in(nanoseconds(as_seconds(after, "after")))
+        raise_deferred()
+
+    def keep(self, double seconds):
+        """When the steps end, hold on until the call started that long ago."""
+        self.span = nanoseconds(seconds)
+
+    def lapse(self, double seconds):
+        """Hold the key until the call started that long ago, whether or not it has ended."""
+        self.span, self.lapses = nanoseconds(seconds), True
+
+    @property
+    def age(self):
+        """Seconds since the call started."""
+        return 0.0 if self.started == NEVER else (self.clock.read() - self.started) / 1e9
+
+    cdef int start(self) except -1:
+        self.started = self.clock.read()
+        return self.release_in(self.span) if self.lapses else 0
+
+    cdef int end(self) except -1:
+        if not self.span or self.started == NEVER:
+            return self.release_in(0)
+        return self.release_in(max(self.started + self.span - self.clock.read(), 0))
+
+    cdef int fire(self) except -1:
+        return self.table.vacate(self, True)
+
+    cdef int release_in(self, int64_t delay) except -1:
+        cdef bint lingers = False
+        if delay and self.forks == forks:
+            with cython.critical_section(self.table):
+                lingers = self.standing == HOLDING
+                if lingers:
+                    self.standing, self.until = LINGERING, min(self.clock.read() + delay, NEVER)
+                    earlier, self.line.lingering = self.line.lingering, self
+        if not lingers:
+            return self.table.vacate(self, False)
+        del earlier  # outlived the critical section
+        try:
+            self.clock.arm(self, self.until)
+        except BaseException:
+            self.fire()  # better early than never
+            raise
+        return 0
+
+
+@cython.final
+cdef class KeyTable:
+    """Keys that a limited number may hold, each with a first-come line of those who wait."""
+
+    cdef dict lines  # hash -> KeyLine
+    cdef Py_ssize_t size, peak
+    cdef int forks
+
+    def __cinit__(self):
+        self.lines, self.forks = {}, forks
+
+    def __len__(self):
+        with cython.critical_section(self):
+            return self.size if self.forks == forks else 0
+
+    def take(self, Task job not None, key, Py_ssize_t limit=1):
+        """A place for the job, which must yield its `turn` if it has one."""
+        cdef Place place = self.new_place(job, limit)
+        self.enter(place, key, job)
+        return place
+
+    def try_take(self, Task job, key):
+        """A place that holds the key, or None. Without a job, the caller must release it."""
+        cdef Place place = self.new_place(job, 1)
+        return place if self.enter(place, key, None) else None
+
+    cdef Place new_place(self, Task job, Py_ssize_t limit):
+        cdef Place place = Place.__new__(Place)
+        place.table, place.limit, place.forks, place.started = self, limit, forks, NEVER
+        place.clock = real_clock if job is None else job.clock
+        if job is not None:
+            add_hook(job, place, True)
+        return place
+
+    cdef bint enter(self, Place place, object key, Task waiter) except -1:
+        cdef KeyLine head, line
+        cdef Place stale
+        cdef FutureCore turn = None
+        code = hash(key)
+        if self.forks != forks:
+            self.forget_parent()
+        while True:
+            head = line = stale = None
+            with cython.critical_section(self):
+                head = self.lines.get(code)
+            line = self.find(head, key)
+            if line is None:
+                if self.open_line(place, key, code, head):
+                    return True
+                continue
+            if waiter is not None and holds(waiter, line, place.limit):
+                place.nested = True
+                return True
+            with cython.critical_section(self):
+                if not line.holders:
+                    continue  # it has left the table
+                if line.first is None and line.holders < place.limit:
+                    line.holders += 1
+                    place.line, place.standing = line, HOLDING
+                    return True
+                if turn is not None:
+                    join_line(line, place, turn)
+                    return True
+                stale = line.lingering
+            if waiter is not None:
+                turn = plain_future()
+            elif stale is not None and (
+                stale.clock is not place.clock or stale.until <= stale.clock.read()
+            ):  # its timer is late, or belongs to the clock of an earlier test
+                stale.disarm()
+                self.vacate(stale, True)
+            else:
+                return False
+
+    cdef KeyLine find(self, KeyLine line, object key):
+        cdef KeyLine twin
+        while line is not None and not (line.key is key or line.key == key):
+            with cython.critical_section(self):
+                twin = line.twin
+            line = twin
+        return line
+
+    cdef bint open_line(self, Place place, object key, object code, KeyLine head) except -1:
+        """False if a key with this hash has come since `head` was read."""
+        cdef KeyLine line = KeyLine.__new__(KeyLine)
+        line.key, line.code, line.twin, line.holders = key, code, head, 1
+        with cython.critical_section(self):
+            if self.lines.get(code) is not head:
+                return False
+            self.lines[code] = line
+            self.size += 1
+            self.peak = max(self.peak, self.size)
+            place.line, place.standing = line, HOLDING
+        return True
+
+    cdef int close_line(self, KeyLine line) except -1:
+        """Needs the critical section."""
+        cdef KeyLine before = self.lines[line.code]
+        self.size -= 1
+        if before is not line:
+            while before.twin is not line:
+                before = before.twin
+            before.twin = line.twin
+        elif line.twin is not None:
+            self.lines[line.code] = line.twin
+        else:
+            del self.lines[line.code]
+        if not self.size and self.peak > 64:  # a dict does not shrink by itself
+            self.lines.clear()
+            self.peak = 0
+        return 0
+
+    cdef int vacate(self, Place place, bint even_lingering) except -1:
+        cdef KeyLine line
+        cdef Place heir
+        if place.forks != forks:
+            return 0
+        with cython.critical_section(self):
+            if place.standing == OUTSIDE or (place.standing == LINGERING and not even_lingering):
+                return 0
+            line, place.line = place.line, None
+            if place.standing == IN_LINE:
+                leave_line(line, place)
+            else:
+                line.holders -= 1
+            if line.lingering is place:
+                line.lingering = None
+            place.standing = OUTSIDE
+            heir = next_heir(line)
+            if not line.holders:
+                self.close_line(line)
+        # An heir that was cancelled meanwhile still holds the key, and passes it on as it ends.
+        while heir is not None:
+            settle_quietly(heir.turn)
+            heir = None
+            with cython.critical_section(self):
+                heir = next_heir(line)
+        return 0
+
+    cdef int forget_parent(self) except -1:
+        cdef dict fresh = {}
+        with cython.critical_section(self):
+            if self.forks != forks:
+                Py_XINCREF(<PyObject*>self.lines)  # nothing of the parent's is finalized here
+                self.lines, self.size, self.forks = fresh, 0, forks
+        return 0
+
+
+cdef inline void join_line(KeyLine line, Place place, FutureCore turn) noexcept:
+    place.line, place.standing, place.turn, place.ahead = line, IN_LINE, turn, line.last
+    if line.last is None:
+        line.first = place
+    else:
+        line.last.behind = place
+    line.last = place
+
+
+cdef inline void leave_line(KeyLine line, Place place) noexcept:
+    if place.ahead is None:
+        line.first = place.behind
+    else:
+        place.ahead.behind = place.behind
+    if place.behind is None:
+        line.last = place.ahead
+    else:
+        place.behind.ahead = place.ahead
+    place.ahead = place.behind = None
+
+
+cdef inline Place next_heir(KeyLine line):
+    cdef Place heir = line.first
+    if heir is None or line.holders >= heir.limit:
+        return None
+    leave_line(line, heir)
+    line.holders += 1
+    heir.standing = HOLDING
+    return heir
+
+
+cdef bint holds(Task task, KeyLine line, Py_ssize_t limit) except -1:
+    """Whether the job, or one that it was called from, has the key: it would wait for itself."""
+    cdef Place place
+    while task is not None:
+        for entry in list(task.stack or ()):
+            if type(entry) is not Place:
+                continue
+            place = <Place>entry
+            if <PyObject*>place.line != <PyObject*>line or place.standing != HOLDING:
+                continue
+            if place.limit > limit:
+                raise RuntimeError(
+                    f"the job holds this key under a limit of {place.limit}, "
+                    f"and cannot also wait for it under a limit of {limit}"
+                )
+            return True
+        task = task.caller
+    return False
