@@ -1,0 +1,90 @@
+"""Failing fast while something is down."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from typing import TYPE_CHECKING
+
+from ewp import _checks
+from ewp._core import Call, KeyTable, Place, Task, as_seconds
+from ewp._errors import CircuitOpen
+from ewp.wrappers._retry import matcher
+from ewp.wrappers._wrap import Decorator, Steps, decorator
+
+if TYPE_CHECKING:
+    from ewp._checks import Duration
+    from ewp.wrappers._retry import Errors
+
+
+def circuit_breaker(
+    failures: int = 5, cooldown: Duration = 30, *, on: Errors = Exception
+) -> Decorator:
+    """After that many `failures` in a row, fail with `CircuitOpen` and make no call.
+
+    After `cooldown`, one call goes through: its success closes the circuit, and its failure
+    starts another cooldown. All functions under one `circuit_breaker(...)` share the circuit.
+
+    on: the exception classes that count as failures, or a predicate of the exception.
+    """
+    return decorator(_Breaker(failures, cooldown, on).steps)
+
+
+class _Spell:
+    """From one closing of the circuit to the next. A call counts only in the spell it began in."""
+
+    def __init__(self, failures: int) -> None:
+        self.streak: deque[None] = deque(maxlen=failures)  # a counter that needs no lock
+        self.open_until: float | None = None
+
+
+class _Breaker:
+    def __init__(self, failures: int, cooldown: Duration, on: Errors) -> None:
+        self._failures = _checks.count(failures, "failures", 1, sys.maxsize)
+        self._cooldown = as_seconds(cooldown, "cooldown")
+        self._counts = matcher(on)
+        self._spell = _Spell(self._failures)
+        self._probes = KeyTable()
+
+    def steps(self, job: Task, call: Call) -> Steps:
+        spell: _Spell | None = None
+        probe: Place | None = None
+
+        def admit() -> None:
+            nonlocal spell, probe
+            current = self._spell
+            if current.open_until is not None:
+                probe = self._probes.try_take(job, current)
+                if probe is None:
+                    raise CircuitOpen(f"{call.name} was not tried: another call is testing it")
+                self._check_cooldown(job, call)
+            spell = current
+
+        # Inner wrappers may make the job wait, so it is judged again when it really starts.
+        self._check_cooldown(job, call)
+        job.before_call(admit)
+        try:
+            value = yield call
+        except BaseException as error:
+            if spell is not None and self._counts(error):
+                self._note_failure(job, spell, probe is not None)
+            raise
+        else:
+            if probe is not None:
+                self._spell = _Spell(self._failures)
+            elif spell is not None:
+                spell.streak.clear()
+            return value
+        finally:
+            if probe is not None:
+                probe.release()  # now: a probe that timed out may never return
+
+    def _check_cooldown(self, job: Task, call: Call) -> None:
+        until = self._spell.open_until
+        if until is not None and (left := until - job.clock.now()) > 1e-9:
+            raise CircuitOpen(f"{call.name} was not tried: its circuit is open for {left:.3g} s")
+
+    def _note_failure(self, job: Task, spell: _Spell, was_probe: bool) -> None:
+        spell.streak.append(None)
+        if was_probe or (spell.open_until is None and len(spell.streak) == self._failures):
+            spell.open_until = job.clock.now() + self._cooldown

@@ -1,0 +1,137 @@
+"""Wrappers that make jobs with equal keys take turns."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING
+
+from ewp import _checks
+from ewp._core import Call, KeyTable, Task, Wrapped
+from ewp._errors import Duplicate
+from ewp.locks import Locker, MemoryLocker
+from ewp.wrappers._leases import Claim
+from ewp.wrappers._wrap import Decorator, Steps, decorator
+
+if TYPE_CHECKING:
+    from ewp._checks import Duration
+
+    Key = Callable[..., Hashable] | Hashable
+
+shared_keys = KeyTable()
+"""For every wrapper that was not given a MemoryLocker of its own."""
+
+
+def no_overlap(key: Key = None, *, locker: Locker | None = None) -> Decorator:
+    """Run one job at a time for each key, in the order of submission.
+
+    key: a hashable, or a function of the job's arguments. By default, the function itself.
+    locker: shares the keys with other processes.
+    """
+    key_of = _key_function(key)
+    table, remote = _stores(locker)
+
+    def steps(job: Task, call: Call) -> Steps:
+        name = ("no_overlap", key_of(call))
+        place = table.take(job, name if remote is None else (id(remote), name))
+        if place.turn is not None:
+            yield place.turn
+        if remote is None or place.nested:
+            return (yield call)
+        claim = Claim(job, remote, name)
+        yield from claim.acquire()
+        return (yield claim.guarded(call))
+
+    return decorator(steps, at_submit=True)
+
+
+def unique(
+    key: Key = None, *, window: Duration | None = None, locker: Locker | None = None
+) -> Decorator:
+    """Discard a job, with `Duplicate`, if one with its key is queued or running.
+
+    window: also discard it if such a job started less than this long ago, and succeeded.
+    key, locker: as for `no_overlap`.
+    """
+    key_of = _key_function(key)
+    seconds = _checks.optional_seconds(window, "window") or 0.0
+    table, remote = _stores(locker)
+
+    def steps(job: Task, call: Call) -> Steps:
+        name = ("unique", key_of(call))
+        place = table.try_take(job, name if remote is None else (id(remote), name))
+        if place is not None and remote is None:
+            value = yield call
+            place.keep(seconds)
+            return value
+        if place is not None and remote is not None:
+            claim = Claim(job, remote, name)
+            if (yield from claim.attempt()):
+                value = yield claim.guarded(call)
+                claim.keep(seconds - place.age)
+                return value
+        raise Duplicate(f"{call.name} already has a job with this key")
+
+    return decorator(steps, at_submit=True)
+
+
+def limit(
+    key: Key = None,
+    *,
+    concurrency: int | None = None,
+    rate: int | None = None,
+    per: Duration = 1.0,
+) -> Decorator:
+    """For each key, allow `concurrency` jobs at once, and `rate` starts in any `per` seconds.
+
+    key: as for `no_overlap`. Jobs that have to wait go on in the order of submission.
+    """
+    key_of = _key_function(key)
+    if concurrency is None and rate is None:
+        raise ValueError("limit needs concurrency, rate or both")
+    at_once = concurrency is not None and _checks.count(concurrency, "concurrency", 1, sys.maxsize)
+    starts = rate is not None and _checks.count(rate, "rate", 1, sys.maxsize)
+    period = _checks.positive_seconds(per, "per")
+
+    def steps(job: Task, call: Call) -> Steps:
+        name = key_of(call)
+        if at_once:
+            place = shared_keys.take(job, ("concurrency", name), at_once)
+            if place.turn is not None:
+                yield place.turn
+        if starts:  # each start holds one of that many places for a period
+            place = shared_keys.take(job, ("rate", name, period, job.clock), starts)
+            place.lapse(period)
+            if place.turn is not None:
+                yield place.turn
+        return (yield call)
+
+    return decorator(steps, at_submit=True)
+
+
+def _key_function(key: Key) -> Callable[[Call], Hashable]:
+    if key is None:
+        return _function_itself
+    if callable(key):
+        return lambda call: key(*call.args, **call.kwargs)
+    try:
+        hash(key)
+    except TypeError as error:
+        raise TypeError(f"key must be hashable or callable: {error}") from None
+    return lambda _call: key
+
+
+def _function_itself(call: Call) -> Hashable:
+    """Without its wrappers, which may have been made anew for each job."""
+    fn = call.fn
+    while type(fn) is Wrapped and (inner := getattr(fn, "__wrapped__", None)) is not None:
+        fn = inner
+    return fn
+
+
+def _stores(locker: Locker | None) -> tuple[KeyTable, Locker | None]:
+    """The table where this process's jobs line up, and the locker that the first must then ask."""
+    if type(locker) is MemoryLocker:
+        return locker._table, None
+    _checks.optional_instance(locker, "locker", Locker)
+    return shared_keys, locker

@@ -1,0 +1,75 @@
+"""Trying again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ewp import _checks
+from ewp._core import Call, Task, as_seconds
+from ewp.backoff import exponential
+from ewp.wrappers._wrap import Decorator, Steps, decorator, is_failure
+
+if TYPE_CHECKING:
+    from ewp._checks import Duration
+
+    Errors = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Any], object]
+
+_EXPONENTIAL = exponential()
+
+
+def retry(
+    attempts: int = 3,
+    *,
+    on: Errors = Exception,
+    backoff: Duration | Callable[[int], Duration] = _EXPONENTIAL,
+    retry_after: Callable[[Any], Duration | None] | None = None,
+) -> Decorator:
+    """Call again after a failure, up to `attempts` calls in all. The last error comes out.
+
+    on: the exception classes to retry, or a predicate of the exception.
+    backoff: the wait, or a function from the retry's number (1 for the first) to the wait.
+    retry_after: given the exception, returns a wait to use instead, or None.
+
+    Cancellation, `Duplicate`, `SystemExit` and `KeyboardInterrupt` are never retried.
+    """
+    total = _checks.count(attempts, "attempts", 1)
+    matches = matcher(on)
+    if not callable(backoff):
+        backoff = as_seconds(backoff, "backoff")
+    _checks.function(retry_after, "retry_after", optional=True)
+
+    def wait_after(error: BaseException, attempt: int) -> float:
+        if retry_after is not None and (asked := retry_after(error)) is not None:
+            # A date that a server sent may have passed.
+            return max(as_seconds(asked, "the result of retry_after", True), 0.0)
+        if callable(backoff):
+            return as_seconds(backoff(attempt), "the result of backoff")
+        return backoff
+
+    def steps(job: Task, call: Call) -> Steps:
+        attempt = 1
+        while True:
+            job.attempt = attempt
+            try:
+                return (yield call)
+            except BaseException as error:
+                if attempt == total or not matches(error):
+                    raise
+                wait = wait_after(error, attempt)
+            yield wait
+            attempt += 1
+
+    return decorator(steps)
+
+
+def matcher(on: Errors) -> Callable[[BaseException], object]:
+    """Whether an exception is a failure that `on` selects."""
+    if callable(on) and not isinstance(on, type):
+        return lambda error: is_failure(error) and on(error)
+    kinds: tuple[Any, ...] = getattr(on, "__args__", None) or (
+        tuple(on) if isinstance(on, tuple | list | set | frozenset) else (on,)
+    )
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+        raise TypeError(f"on must be exception classes or a predicate, not {on!r}")
+    return lambda error: isinstance(error, kinds) and is_failure(error)

@@ -1,0 +1,98 @@
+"""The one mechanism that every wrapper is made with."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Generator
+from concurrent.futures import CancelledError
+from enum import IntEnum
+from functools import partial, update_wrapper
+from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
+from types import FunctionType, MethodType
+from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar
+
+from ewp import _checks
+from ewp._core import Call, Task, Wrapped
+from ewp._errors import Duplicate
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Steps: TypeAlias = Generator[Any, Any, Any]
+"""What a wrapper's generator function returns."""
+
+_NOT_FAILURES = (GeneratorExit, CancelledError, Duplicate, KeyboardInterrupt, SystemExit)
+
+
+class Decorator(Protocol):
+    """Takes a function, and returns one with the same signature."""
+
+    def __call__(self, fn: Callable[P, T], /) -> Callable[P, T]: ...
+
+
+class Priority(IntEnum):
+    """Which queued jobs start first. Each level gets a share, so none is starved."""
+
+    LOW = -1
+    NORMAL = 0
+    HIGH = 1
+
+
+def wrap(
+    fn: Callable[P, T],
+    steps: Callable[[Task, Call], Steps],
+    *,
+    at_submit: bool | None = None,
+    priority: Priority | None = None,
+) -> Callable[P, T]:
+    """`fn`, with the generator function `steps(job, call)` around each call.
+
+    The steps yield what they need: a Call, a call with a time limit, a duration or a Future.
+    What they return or raise is the outcome.
+
+    at_submit: whether they start on the submitter's thread, or on a worker. None does as `fn` does.
+    priority: the job's, unless an outer wrapper sets one.
+    """
+    check_plain(fn, "fn")
+    _checks.function(steps, "steps")
+    if not _code_flags(steps) & CO_GENERATOR:
+        raise TypeError("steps must be a generator function")
+    _checks.optional_instance(at_submit, "at_submit", bool)
+    _checks.optional_instance(priority, "priority", Priority)
+    wrapped = update_wrapper(Wrapped(fn, steps, at_submit=at_submit, priority=priority), fn)
+    if not hasattr(wrapped, "__qualname__"):
+        set_name(wrapped, Call(fn).name)
+    return wrapped
+
+
+def decorator(steps: Callable[[Task, Call], Steps], **options: Any) -> Decorator:
+    def decorate(fn: Callable[P, T], /) -> Callable[P, T]:
+        return wrap(fn, steps, **options)
+
+    return decorate
+
+
+def set_name(fn: Any, name: str) -> None:
+    fn.__name__ = fn.__qualname__ = name
+
+
+def check_plain(fn: object, name: str) -> None:
+    """Calling a generator or coroutine function runs none of it, so a wrapper would do nothing."""
+    _checks.function(fn, name)
+    if _code_flags(fn) & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR):
+        raise TypeError(f"{name} must be a plain function, not a generator or `async def` function")
+
+
+def is_failure(error: BaseException) -> bool:
+    """False for what only stops a job, and says nothing of its work."""
+    asyncio = sys.modules.get("asyncio.exceptions")
+    return not isinstance(error, (_NOT_FAILURES, getattr(asyncio, "CancelledError", ())))
+
+
+def _code_flags(fn: object) -> int:
+    while isinstance(fn, partial | MethodType):
+        fn = fn.func if isinstance(fn, partial) else fn.__func__
+    if not hasattr(fn, "__code__") and isinstance(method := type(fn).__call__, FunctionType):
+        fn = method
+    flags = getattr(getattr(fn, "__code__", None), "co_flags", 0)
+    return flags if isinstance(flags, int) else 0
