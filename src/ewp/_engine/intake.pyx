@@ -73,6 +73,7 @@ cdef int give_up_on_admitted(Hub* hub) except -1:
 
 
 cdef inline int call_for_worker(Engine engine) except -1:
+    # The stdlib's executor starts a thread inside `submit` whenever none is free.
     if engine.drop_in and engine.hub.workers.get() < engine.hub.ceiling.get():
         grow_eagerly(engine)
     return summon_worker(engine)

@@ -2,7 +2,7 @@
 # to one worker, the sprinter, since a second would only slow it down.
 
 cdef enum:
-    SLICE = 1 * MILLISECOND
+    SLICE = 600 * MICROSECOND
     LONGEST_STRIDE = 32  # jobs between two looks at the clock
     STRIDE_TIME = 40 * MICROSECOND
     TINY_JOB = 1 * MICROSECOND  # below this, workers lose more to cache misses than they gain

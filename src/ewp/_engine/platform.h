@@ -21,6 +21,12 @@
 #define EWP_PARALLEL 0
 #endif
 
+// The hot path is many small functions, and Cython's `inline` is only a hint.
+#if defined(__GNUC__) && defined(__OPTIMIZE__)
+#undef CYTHON_INLINE
+#define CYTHON_INLINE inline __attribute__((always_inline))
+#endif
+
 namespace ewp {
 
 // Reads and read-modify-writes are sequentially consistent, because every

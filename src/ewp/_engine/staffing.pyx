@@ -1,5 +1,9 @@
 # Starting worker threads, which can fail at any time.
 
+cdef enum:
+    MOST_THREADS_AT_ONCE = 16
+
+
 cdef int launch(Engine engine) except -1:
     """Start the thread that the caller has reserved."""
     cdef Worker worker = None
@@ -31,7 +35,17 @@ cdef int try_launch(Engine engine) except -1:
 
 cdef inline int summon_worker(Engine engine) except -1:
     if not engine.hub.searching.get() and summon(&engine.hub):
-        try_launch(engine)
+        grow(engine)
+    return 0
+
+
+cdef int grow(Engine engine) except -1:
+    """Start the reserved thread, and a few more if many are stuck in jobs already."""
+    cdef int64_t more = min(max(engine.hub.workers.get() - 4, 0), <int64_t>MOST_THREADS_AT_ONCE)
+    cdef bint started = try_launch(engine)
+    while started and more:
+        started = grow_eagerly(engine)
+        more -= 1
     return 0
 
 
@@ -43,14 +57,14 @@ cdef void summon_quietly(Engine engine) noexcept:
 
 
 cdef int grow_eagerly(Engine engine) except -1:
-    """The stdlib's rule: `submit` starts a thread whenever none is free."""
+    """Start a thread if a job has none, even though a worker is searching."""
     cdef Hub* hub = &engine.hub
     hub.idle.lock.acquire()
-    cdef bint grow = may_grow(hub)
-    if grow:
+    cdef bint wanted = hub.workers.get() < worker_limit(hub) and understaffed(hub)
+    if wanted:
         reserve(hub)
     hub.idle.lock.release()
-    return try_launch(engine) if grow else 0
+    return wanted and try_launch(engine)
 
 
 cdef int start_first_worker(Engine engine) except -1:
@@ -66,18 +80,18 @@ cdef int start_first_worker(Engine engine) except -1:
 
 cdef int fill_to_floor(Engine engine, bint best_effort) except -1:
     cdef Hub* hub = &engine.hub
-    cdef bint grow = hub.floor.get() > 0
-    while grow:
+    cdef bint short = hub.floor.get() > 0
+    while short:
         with engine.staffing:
             hub.idle.lock.acquire()
-            grow = (hub.workers.get() - hub.abandoned.get() < hub.floor.get()
+            short = (hub.workers.get() - hub.abandoned.get() < hub.floor.get()
                     and hub.workers.get() < worker_limit(hub) and not finished(hub))
-            if grow:
+            if short:
                 reserve(hub)
             hub.idle.lock.release()
-            if grow and best_effort:
-                grow = try_launch(engine)
-            elif grow:
+            if short and best_effort:
+                short = try_launch(engine)
+            elif short:
                 launch(engine)
     return 0
 
