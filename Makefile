@@ -8,11 +8,14 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 CORE := src/ewp/_core.pyx $(wildcard src/ewp/_engine/*.pyx src/ewp/_engine/*.h)
 
-.PHONY: demo test bench build lint clean
+.PHONY: demo web-demo test bench build lint clean
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-ewp
 	$(BIN)/python examples/hash_stdlib.py
+
+web-demo: $(VENV)/has-ewp
+	$(BIN)/python examples/web_demo.py $(ARGS)
 
 test: $(VENV)/has-ewp $(TEST_GROUPS:%=$(VENV)/has-%)
 	$(BIN)/python -m pytest $(ARGS)

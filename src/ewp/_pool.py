@@ -173,6 +173,7 @@ class Pool(Intake, Executor):
         if self._supervisor.engine.closed:
             raise self._supervisor.refusal()
         self._supervisor.engine.start()
+        self._supervisor.staffed()
 
     def join(self, timeout: Duration | None = None) -> bool:
         """Wait until no job is left; False if `timeout` passes first. The pool stays open."""

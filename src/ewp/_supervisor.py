@@ -118,10 +118,21 @@ class Supervisor:
         when = "interpreter shutdown" if _process.exiting else "shutdown"
         return PoolClosed(f"cannot schedule new futures after {when}")
 
-    def work(self, worker: Worker) -> None:
-        """The life of a worker thread. If this raises, a job fails with the error."""
+    def staffed(self) -> None:
+        """Called by whoever has started the first worker."""
         if self.control is not None:
             self.control.ensure_running()
+
+    def work(self, worker: Worker) -> None:
+        """The life of a worker thread. If this raises, a job fails with the error."""
+        self.staffed()  # again, in case the starter was interrupted
+        try:
+            self._serve(worker)
+        finally:
+            if self.control is not None:
+                self.control.stop_if_unneeded()
+
+    def _serve(self, worker: Worker) -> None:
         if self._worker_context is None:
             worker.serve()
             return

@@ -75,6 +75,7 @@ cdef int start_first_worker(Engine engine) except -1:
             reserve(hub)
             hub.idle.lock.release()
             launch(engine)
+            engine.host().staffed()
     return fill_to_floor(engine, True)
 
 
@@ -130,6 +131,9 @@ cdef class Backstage:
 
     def __cinit__(self):
         self.engines = {}
+
+    def staffed(self):
+        pass
 
     def work(self, Worker worker):
         worker.serve()
