@@ -33,6 +33,8 @@ lint: $(VENV)/has-ewp $(VENV)/has-lint
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest ewp._core --allowlist .ci/stubtest-allowlist
 
+include $(wildcard tests/*.mk tests/*/*.mk)
+
 clean:
 	rm -rf $(VENV) build dist src/*.egg-info src/ewp/*.so
 

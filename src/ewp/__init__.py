@@ -20,7 +20,7 @@ if TYPE_CHECKING:
         ResourceController,
         RigidController,
     )
-    from ewp.locks import Lease, Locker, MemoryLocker
+    from ewp.locks import Lease, LeaseLost, Locker, MemoryLocker
     from ewp.wrappers import (
         Priority,
         chain,
@@ -46,7 +46,7 @@ _ON_DEMAND = {
     "_stats": "Stats",
     "controllers": "AdaptiveController AgileController LoadLevel PoolController "
     "ResourceController RigidController",
-    "locks": "Lease Locker MemoryLocker",
+    "locks": "Lease LeaseLost Locker MemoryLocker",
     "wrappers": "Priority chain circuit_breaker deadline limit no_overlap offload on_result "
     "pipeline priority retry timeout unique wrap",
 }
@@ -63,6 +63,7 @@ __all__ = [
     "Job",
     "JobTimeout",
     "Lease",
+    "LeaseLost",
     "Leftovers",
     "LoadLevel",
     "Locker",

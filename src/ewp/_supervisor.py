@@ -79,12 +79,13 @@ class Supervisor:
 
     def after_fork(self) -> None:
         parents = self.engine
+        was_closed = parents.closed
         parents.forsake()
         self._build_engine()
         self.schedules.clear()
         if self.control is not None:
             self.control.reset()
-        if parents.closed:
+        if was_closed:
             self.engine.close()
         elif parents.paused:
             self.engine.pause()

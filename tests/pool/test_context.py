@@ -8,7 +8,7 @@ import weakref
 import pytest
 
 import ewp
-from support import PATIENCE, eventually, identity, occupy
+from support import PATIENCE, eventually, identity, occupy, run_script
 
 user = contextvars.ContextVar("user", default="nobody")
 
@@ -63,6 +63,23 @@ def test_a_job_can_copy_its_context_and_reset_variables(pool):
         return copy[user], user.get()
 
     assert as_user("ann", pool.submit, job).result() == ("inner", "ann")
+
+
+def test_a_finalizer_may_set_a_variable_in_the_middle_of_a_submit():
+    result = run_script("""
+        import contextvars, gc, ewp
+        variable = contextvars.ContextVar("variable")
+        class Garbage:
+            def __init__(self): self.cycle = self
+            def __del__(self): variable.set(["new"])
+        variable.set(["new"])
+        with ewp.Pool(1) as pool:
+            for turn in range(2000):
+                gc.set_threshold(turn % 7 + 1)
+                Garbage()
+                assert pool.submit(variable.get).result() == ["new"]
+    """)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_an_idle_worker_keeps_no_variable(pool):

@@ -97,6 +97,17 @@ def test_a_callback_that_raises_does_not_stop_the_others(make_pool, gate):
     assert reports == [(SystemExit, None), (ValueError, None)]
 
 
+def test_a_callable_with_hostile_attributes_keeps_its_own_error(pool):
+    class Proxy:
+        def __getattr__(self, name):
+            raise KeyError(name)
+
+        def __call__(self):
+            fail()
+
+    assert isinstance(pool.submit(Proxy()).exception(), ValueError)
+
+
 def test_a_job_that_returns_a_coroutine_fails(pool):
     async def fetch():
         pass

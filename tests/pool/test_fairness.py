@@ -7,6 +7,7 @@ import pytest
 from support import FREE_THREADED, PATIENCE, eventually, run_script
 
 
+@pytest.mark.skipif(FREE_THREADED, reason="there is no GIL to share")
 @pytest.mark.parametrize("workers", [1, 8])
 def test_another_thread_runs_amid_native_jobs(make_pool, workers):
     """A native job never looks at a request for the GIL, so only the worker can give it up."""

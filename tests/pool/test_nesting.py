@@ -93,6 +93,21 @@ def test_a_child_on_its_parents_thread_is_its_own_job(make_pool):
     assert pool.submit(parent).result(PATIENCE) == (("child",), KeyError, parent)
 
 
+@pytest.mark.parametrize("workers", [1, 8])
+def test_a_finalizer_on_a_worker_can_wait_for_a_job(make_pool, workers):
+    pool, outcome = make_pool(workers), ewp.Future()
+
+    class Result:
+        def __del__(self):
+            outcome.set_result(pool.submit(identity, 1).result(PATIENCE))
+
+    pool.pause()
+    pool.submit(Result)
+    pool.resume()
+    eventually(outcome.done)  # without a GIL the finalizer runs here, so no native wait
+    assert outcome.result() == 1
+
+
 def test_running_jobs_may_follow_up_during_shutdown(make_pool, gate):
     pool = make_pool(2)
     occupy(pool, gate, 1)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 import ewp
-from support import PATIENCE, eventually, identity, noop, occupy
+from support import PATIENCE, eventually, identity, noop, occupy, run_script
 
 
 def calls(jobs):
@@ -135,6 +135,50 @@ def test_terminate_ends_another_threads_shutdown(make_pool, gate):
         assert not wait([closing], 0.02).done
         assert len(pool.terminate().unstarted) == 1
         assert closing.result(PATIENCE).unstarted == []
+
+
+def test_waking_one_waiter_twice_does_not_cost_another_its_turn(make_pool):
+    with ThreadPoolExecutor() as others:
+        for _ in range(50):
+            pool, gate = make_pool(1), threading.Event()
+            occupy(pool, gate, 1)
+            waiters = [others.submit(pool.join), others.submit(pool.shutdown)]
+            assert not wait(waiters, 0.001).done
+            pool.terminate()
+            assert waiters[1].result(PATIENCE).running
+            gate.set()
+            assert waiters[0].result(PATIENCE)
+
+
+def test_a_pool_that_is_garbage_refuses_jobs():
+    refusals = []
+
+    class Owner:
+        def __del__(self):
+            refusals.append(pytest.raises(ewp.PoolClosed, self.pool.submit, noop))
+
+    owner = Owner()
+    owner.cycle, owner.pool = owner, ewp.Pool()
+    del owner
+    gc.collect()
+    assert len(refusals) == 1
+
+
+def test_terminating_while_the_interpreter_finalizes():
+    result = run_script("""
+        import time, ewp
+        class Owner:
+            pool = ewp.Pool()
+            def __del__(self, sleep=time.sleep):
+                sleep(0.2)  # the workers end, in the middle of their jobs
+                self.pool.terminate()
+        owner = Owner()
+        for _ in range(12):
+            owner.pool.enqueue(time.sleep, 0.15)
+        time.sleep(0.05)
+        owner.pool.terminate()
+    """)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_an_interrupted_with_block_cancels_what_is_queued(make_pool, gate):

@@ -49,7 +49,10 @@ cdef str name_of(object fn):
     """A label for logs. Never a repr, which may show arguments, be huge, or raise."""
     while type(fn) is partial:
         fn = fn.func
-    name = getattr(fn, "__qualname__", None)
+    try:
+        name = fn.__qualname__
+    except Exception:
+        name = None
     return name if type(name) is str else type(fn).__qualname__
 
 

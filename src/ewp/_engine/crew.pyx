@@ -174,7 +174,7 @@ cdef void rouse(Hub* hub, Parker* parker) noexcept nogil:
         hub.searching.add(1)
 
 
-cdef bint retire(Hub* hub, bint timed_out) noexcept nogil:
+cdef bint retire(Hub* hub, bint timed_out, Word* retired) noexcept nogil:
     """Leave the crew if it can do without this worker. The caller summons afterwards."""
     cdef bint leaving
     cdef int64_t gate
@@ -193,6 +193,7 @@ cdef bint retire(Hub* hub, bint timed_out) noexcept nogil:
         gate = hub.counts.gate.get()
         leaving = (over or drained(&hub.counts)) and hub.counts.gate.swap_if(gate, gate | UNSTAFFED)
     if leaving:
+        retired.set(True)  # first, so that whoever takes its place can wait for its thread
         hub.workers.add(-1)
     if hub.workers.get() <= worker_limit(hub):
         hub.attention.clear_bits(EXCESS)

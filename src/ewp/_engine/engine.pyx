@@ -198,18 +198,20 @@ cdef class Engine:
 
     def threads(self, bint departed=False):
         """The threads of workers that are not abandoned, or of those that have retired."""
-        if departed:
-            return list(self.departed)
-        return [
+        threads = [
             (<Worker>worker).thread for worker in list(self.roster)
             if (<Worker>worker).birth == ENROLLED and not (<Worker>worker).is_stray()
+            and (<Worker>worker).retired.get() == departed
         ]
+        return threads + list(self.departed) if departed else threads
 
     def forsake(self):
         """In the child of a fork: these jobs and threads are the parent's."""
         self.home.forked = True
         self.hub.attention.set_bits(FORKED)
         self.hub.counts.gate.set_bits(CLOSED | SEALED)
+        self.hub.closing.set_bits(1)
+        self.hub.terminated.set_bits(1)
         Py_XINCREF(<PyObject*>self)  # so that nothing of the parent's is finalized here
 
 

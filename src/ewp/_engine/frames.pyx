@@ -183,6 +183,9 @@ def current_job():
     return job
 
 
+cdef object is_finalizing = sys.is_finalizing
+
+
 cdef struct Sighting:
     PyObject* job
     Packed* packed
@@ -196,6 +199,8 @@ cdef list running_jobs(Engine engine, PyObject* owner, bint interrupt, bint stra
     cdef Sighting sightings[<int>DEEPEST_NESTING + 1]
     cdef int count, index
     cdef Job job
+    if is_finalizing():
+        return jobs  # workers may have been ended in mid-job, and their frames with their stacks
     for worker in list(engine.roster):
         count = 0
         worker.guard.acquire()

@@ -92,18 +92,17 @@ cdef inline object accept(Engine engine, PyObject** args, Py_ssize_t nargs, PyOb
             return accept_task(
                 engine, args, nargs, kwnames, wants_future, deadline, NO_DELAY, overfill
             )
+    accepted = new_future(engine.home) if wants_future else True
+    # Borrowed, so read last: an allocation can run a finalizer that sets a variable.
     cdef PyObject* variables = current_variables()
     if variables == no_variables or engine.drop_in:
         variables = NULL
 
     cdef Entry entry
     cdef Packed* packed
-    accepted = True
     if nargs == 1 and not kwnames and not variables and not wants_future:
         entry = entry_for(retained(fn), BARE)
     else:
-        if wants_future:
-            accepted = new_future(engine.home)
         packed = pack(fn, args + 1, nargs - 1, kwnames)
         if not packed:
             raise MemoryError

@@ -69,6 +69,7 @@ cdef int promote(Worker worker, FutureCore future) except -1:
 
 
 cdef void stall(Worker worker) noexcept:
+    worker.step_aside()
     if not worker.engine.drop_in and worker.stalls.add(1) == 1:
         worker.hub.stalled.add(1)
     summon_quietly(worker.engine)
@@ -83,11 +84,14 @@ cdef bint wait_stalled(Worker worker, Bell bell, int64_t deadline) except -1:
     """Wait on `bell`. `worker` is this thread's if it waits for its own pool, or else None."""
     if worker is None or worker.is_stray():
         return bell.wait(deadline)
+    cdef bint in_finalizer = not worker.frame  # or a callback: either way it would pass for free
+    worker.hub.lingering.add(in_finalizer)
     stall(worker)
     try:
         return bell.wait(deadline)
     finally:
         unstall(worker)
+        worker.hub.lingering.add(-in_finalizer)
 
 
 cdef int stall_until_removed(Worker worker, object waiter, FutureCore future) except -1:

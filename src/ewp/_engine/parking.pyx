@@ -123,9 +123,18 @@ cdef bint line_wake(Line* line, Word* in_flight) noexcept nogil:
 
 
 cdef void line_wake_all(Line* line, Word* in_flight) noexcept nogil:
-    cdef int64_t _turn
-    for _turn in range(line.length.get()):
-        line_wake(line, in_flight)
+    """Empties the line in one step, or a thread that comes back could use another's wake-up."""
+    line.lock.acquire()
+    cdef Parker* parker = line.first
+    cdef Parker* behind
+    while line_pop(line):
+        if in_flight:
+            in_flight.add(1)
+    line.lock.release()
+    while parker:  # a popped parker keeps its link, and cannot come back before its unpark
+        behind = parker.behind
+        unpark(parker)
+        parker = behind
 
 
 # A guess, kept by ewp's own waits, that nobody holds the GIL. Asking for it while

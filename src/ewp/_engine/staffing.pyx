@@ -8,8 +8,11 @@ cdef int launch(Engine engine) except -1:
     """Start the thread that the caller has reserved."""
     cdef Worker worker = None
     try:
+        host = engine.host()
+        if host is None:  # a finalizer in the same garbage cycle is using the pool
+            raise PoolClosed("the pool has been garbage-collected")
         worker = new_worker(engine)
-        worker.thread = Thread(f"{engine.name}_{worker.number}", worker._live, engine.host())
+        worker.thread = Thread(f"{engine.name}_{worker.number}", worker._live, host)
         engine.roster[worker] = None
         worker.thread.start()
     except BaseException:

@@ -28,8 +28,9 @@ cdef class Worker:
     cdef Frame* frame
     cdef Word stray  # PyObject*, owned: the Future that stands for its timed-out call
     cdef Word stalls
+    cdef Word retired
     # The rest is the thread's own.
-    cdef bint searching, retired, kept
+    cdef bint searching, kept
     cdef object resource
     cdef object poison  # fails the next job, in place of running it
     cdef PyObject* scratch  # owned: the context that is entered
@@ -53,7 +54,7 @@ cdef class Worker:
         finally:
             self.resource = None
 
-    def step_aside(self):
+    cpdef void step_aside(self) noexcept:
         """Let another worker search, before doing something slow."""
         if self.searching:
             pass_on(self)
@@ -62,7 +63,7 @@ cdef class Worker:
         if self.decide(ENROLLED) != ENROLLED:
             return
         self.searching = True
-        while not self.retired:
+        while not self.retired.get():
             try:
                 host.work(self)
             except BaseException as error:
@@ -75,8 +76,9 @@ cdef class Worker:
         work(self)
         error, self.poison = self.poison, None
         if error is not None:
+            self.step_aside()
             report(host, error, None)
-        while not self.retired and not runnable(self.hub):
+        while not self.retired.get() and not runnable(self.hub):
             rest(self)
         return 0
 
@@ -100,7 +102,7 @@ cdef int work(Worker worker) except -1:
     cdef bint once = worker.poison is not None
     role().worker = <PyObject*>worker
     begin_slice(worker)
-    while not worker.retired:
+    while not worker.retired.get():
         if hub.attention.get() & (EXCESS | FORKED) and leave(worker, False):
             break
         took = take(worker, &frame)
@@ -267,11 +269,10 @@ cdef void doze(Worker worker) noexcept:
 cdef bint leave(Worker worker, bint timed_out) noexcept:
     cdef Hub* hub = worker.hub
     if hub.attention.get() & FORKED:
-        worker.retired = True
+        worker.retired.set(True)
         return True
-    if not retire(hub, timed_out):
+    if not retire(hub, timed_out, &worker.retired):
         return False
-    worker.retired = True
     hub.sprinter.swap_if(<intptr_t><PyObject*>worker, 0)
     try:
         strike_off(worker)
