@@ -4,7 +4,8 @@ cdef enum:  # the low bits of the gate
     UNSTAFFED = 1  # no worker is alive
     CLOSED = 2  # only the pool's own jobs may submit
     SEALED = 4  # nobody may
-    GATE_SHIFT = 3
+    SCREENED = 8  # the process is exiting, and daemon threads may not
+    GATE_SHIFT = 4
 
 cdef enum Admission:
     ADMITTED
@@ -84,7 +85,7 @@ cdef inline Admission admit_some(
     cdef int64_t gate, flags, until
     while True:
         gate = counts.gate.get()
-        flags = gate & (UNSTAFFED | CLOSED | SEALED) & ~waived
+        flags = gate & (UNSTAFFED | CLOSED | SEALED | SCREENED) & ~waived
         if flags:
             return NO_WORKER if flags == UNSTAFFED else SHUT_OUT
         if (gate >> GATE_SHIFT) + jobs[0] > counts.admit_until.get() or counts.has_waited.get():

@@ -157,6 +157,10 @@ cdef class Engine:
         """Refuse jobs: from outside, or with `seal`, from the pool's own jobs too."""
         close_gate(&self.hub, CLOSED | SEALED if seal else CLOSED)
 
+    def refuse_daemons(self):
+        """Refuse jobs from daemon threads other than ewp's own."""
+        self.hub.counts.gate.set_bits(SCREENED)
+
     def stop_waiting(self):
         """End every `join(for_shutdown=True)`, now and from now on."""
         self.hub.terminated.set_bits(1)

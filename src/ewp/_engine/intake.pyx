@@ -30,6 +30,10 @@ cdef bint await_room(Engine engine, int64_t deadline) except -1:
     return found
 
 
+cdef bint passes_screen(Hub* hub) except -1:
+    return hub.counts.gate.get() & SCREENED and not threading.current_thread().daemon
+
+
 cdef bint admit_slowly(Engine engine, int64_t deadline, bint overfill) except -1:
     """Admit a job that the fast path could not. False for a try that is refused."""
     cdef Hub* hub = &engine.hub
@@ -45,6 +49,8 @@ cdef bint admit_slowly(Engine engine, int64_t deadline, bint overfill) except -1
                 return True
             if admission == NO_WORKER:
                 start_first_worker(engine)
+            elif admission == SHUT_OUT and not waived & SCREENED and passes_screen(hub):
+                waived |= SCREENED
             elif admission == NO_ROOM and deadline == UNCOUNTED_TRY:
                 return False
             elif admission == SHUT_OUT or not await_room(engine, deadline):
