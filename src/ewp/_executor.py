@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import os
+import queue
 import sys
+import threading
 from concurrent.futures import thread as stdlib
 from concurrent.futures._base import LOGGER
 from math import ceil
 
 from ewp import _checks
-from ewp._core import Results, Submitter, specialize
+from ewp._core import Submitter, specialize, start_map
 from ewp._supervisor import Supervisor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import threading
     from collections.abc import Callable, Iterable
     from types import TracebackType
     from typing import Any, Literal, TypeVar
 
-    from ewp._core import Job, Worker
+    from ewp._core import Job, Results, Worker
     from ewp._stats import Stats
 
     T = TypeVar("T")
@@ -35,13 +36,14 @@ else:
 class _StdlibSupervisor(Supervisor):
     drop_in = True
     broken: str | Literal[False] = False
-    initialize: Callable[[], object] | None = None
+    initializer: Callable[..., object] | None = None
+    initargs: tuple[Any, ...] = ()
 
     def work(self, worker: Worker) -> None:
-        if self.initialize is not None and not self.broken:
+        if self.initializer is not None and not self.broken:
             worker.step_aside()
             try:
-                self.initialize()
+                self.initializer(*self.initargs)
             except BaseException:
                 LOGGER.critical("Exception in initializer:", exc_info=True)
                 self.broken = "A thread initializer failed, the thread pool is not usable anymore"
@@ -56,6 +58,35 @@ class _StdlibSupervisor(Supervisor):
     def report(self, error: BaseException, job: Job | None) -> None:
         if not (self.broken and isinstance(error, stdlib.BrokenThreadPool)):
             LOGGER.error("exception calling callback", exc_info=error)
+
+
+class _QueueView:
+    """What monitoring code reads from `_work_queue`."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self.maxsize = supervisor.capacity or 0
+
+    def qsize(self) -> int:
+        return self._supervisor.engine.counts()["queued"]
+
+    def empty(self) -> bool:
+        return not self.qsize()
+
+    def full(self) -> bool:
+        return 0 < self.maxsize <= self.qsize()
+
+
+def _kept_by_supervisor(name: str) -> Any:
+    return property(
+        lambda executor: getattr(executor._supervisor, name),
+        lambda executor, value: setattr(executor._supervisor, name, value),
+    )
+
+
+def _bounds(max_workers: float) -> tuple[int, int]:
+    """The stdlib takes any number, and programs pass huge ones to mean "no limit"."""
+    return 0, max(ceil(min(max_workers, _checks.MOST_WORKERS)), 1)
 
 
 @specialize
@@ -77,26 +108,20 @@ class ThreadPoolExecutor(Submitter, stdlib.ThreadPoolExecutor):
             raise ValueError("max_workers must be greater than 0")
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
-        self._max_workers = max_workers
-        self._thread_name_prefix = thread_name_prefix or f"ThreadPoolExecutor-{self._counter()}"  # type: ignore[attr-defined]
-        # The stdlib takes any number, and programs pass huge ones to mean "no limit".
-        most = ceil(min(max_workers, _checks.MOST_WORKERS))
-        name = str(self._thread_name_prefix)
-        self._supervisor = _StdlibSupervisor(self, name, (0, most), None, IDLE_TIMEOUT)
-        if initializer is not None:
-            self._supervisor.initialize = lambda: initializer(*initargs)
+        prefix = thread_name_prefix or f"ThreadPoolExecutor-{self._counter()}"  # type: ignore[attr-defined]
+        self._thread_name_prefix = prefix
+        self._supervisor = _StdlibSupervisor(
+            self, str(prefix), _bounds(max_workers), None, IDLE_TIMEOUT
+        )
+        self._ceiling = max_workers
+        self._initializer = initializer
+        self._initargs = initargs
+        self._shutdown_lock = threading.Lock()  # for subclasses that take it; ewp needs none
 
-    @property
-    def _threads(self) -> set[threading.Thread]:  # type: ignore[override]
-        return set(self._supervisor.engine.threads())
-
-    @property
-    def _shutdown(self) -> bool:  # type: ignore[override]
-        return self._supervisor.engine.closed
-
-    @property
-    def _broken(self) -> str | Literal[False]:  # type: ignore[override]
-        return self._supervisor.broken
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "prepare_context" in vars(cls):
+            raise TypeError("ewp's ThreadPoolExecutor would never call this prepare_context")
 
     def map(
         self,
@@ -108,7 +133,7 @@ class ThreadPoolExecutor(Submitter, stdlib.ThreadPoolExecutor):
     ) -> Results[T]:
         """As the stdlib's, with 3.14's `buffersize` on every version."""
         _checks.map_arguments(buffersize)
-        return Results(self, fn, iterables, window=buffersize, timeout=timeout)
+        return start_map(self, fn, iterables, window=buffersize, timeout=timeout)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Refuse new jobs. With `wait`, return once the accepted ones have ended."""
@@ -133,3 +158,56 @@ class ThreadPoolExecutor(Submitter, stdlib.ThreadPoolExecutor):
     def __del__(self) -> None:
         if (supervisor := getattr(self, "_supervisor", None)) is not None:
             supervisor.close()
+
+    # The stdlib's private attributes that libraries read, and some set.
+
+    _broken = _kept_by_supervisor("broken")
+    _initializer = _kept_by_supervisor("initializer")
+    _initargs = _kept_by_supervisor("initargs")
+
+    @property
+    def _max_workers(self) -> int:
+        return self._ceiling
+
+    @_max_workers.setter
+    def _max_workers(self, max_workers: int) -> None:
+        if hasattr(self, "_supervisor"):  # a subclass may set it ahead of `__init__`
+            self._supervisor.resize(_bounds(max_workers))
+        self._ceiling = max_workers
+
+    @property
+    def _shutdown(self) -> bool:
+        return self._supervisor.engine.closed
+
+    @_shutdown.setter
+    def _shutdown(self, closed: bool) -> None:
+        if closed:
+            self._supervisor.close()
+
+    @property
+    def _threads(self) -> set[threading.Thread]:  # type: ignore[override]
+        engine = self._supervisor.engine
+        return {*engine.threads(), *(engine.threads(departed=True) if engine.closed else ())}
+
+    @property
+    def _idle_semaphore(self) -> threading.Semaphore:  # type: ignore[override]
+        return threading.Semaphore(self._supervisor.engine.counts()["idle_workers"])
+
+    @property
+    def _work_queue(self) -> Any:
+        return _QueueView(self._supervisor)
+
+    @_work_queue.setter
+    def _work_queue(self, replacement: Any) -> None:
+        """Putting a `Queue(maxsize)` here is the usual way to bound the stdlib's executor."""
+        if type(replacement) not in (queue.Queue, queue.SimpleQueue):
+            raise TypeError(
+                f"ewp's ThreadPoolExecutor cannot use a {type(replacement).__name__} as its "
+                "_work_queue; for priorities, see ewp.Pool and ewp.priority"
+            )
+        size = ceil(min(getattr(replacement, "maxsize", 0), _checks.LARGEST_CAPACITY))
+        self._supervisor.capacity = capacity = size if size > 0 else None
+        self._supervisor.engine.set_capacity(capacity)
+
+    def _adjust_thread_count(self) -> None:
+        """The stdlib's would start a thread on a queue that does not exist."""

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 from concurrent.futures import Executor
+from functools import cache
 
 from ewp import _checks
-from ewp._core import CancelToken, Clock, Intake, Results, as_seconds, specialize
+from ewp._core import CancelToken, Clock, Intake, as_seconds, specialize, start_map
 from ewp._errors import ShutdownTimeout
 from ewp._supervisor import Supervisor
 
@@ -15,11 +16,11 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from contextlib import AbstractContextManager
     from datetime import datetime
-    from types import TracebackType
+    from types import ModuleType, TracebackType
     from typing import Any, ParamSpec, Self, TypeVar
 
     from ewp._checks import Duration
-    from ewp._core import Future, Job
+    from ewp._core import Future, Job, Results
     from ewp._group import Group
     from ewp._leftovers import Leftovers
     from ewp._schedule import Schedule
@@ -30,6 +31,14 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 _pool_numbers = itertools.count()
+
+
+@cache
+def _asyncio() -> ModuleType:
+    """Imported on first use, as asyncio is slow to import, and an import statement is too."""
+    from ewp import _asyncio
+
+    return _asyncio
 
 
 @specialize
@@ -125,9 +134,8 @@ class Pool(Intake, Executor):
 
     async def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run the job and return its result, without ever blocking the event loop."""
-        from ewp._asyncio import run
-
-        return await run(self._supervisor, fn, args, kwargs)
+        value: T = await _asyncio().run(self._supervisor.engine, fn, args, kwargs)
+        return value
 
     def group(self) -> Group:
         """A `with` block whose jobs end together: the first failure cancels the others."""
@@ -145,7 +153,7 @@ class Pool(Intake, Executor):
     ) -> Results[T]:
         """As `Executor.map`. `chunksize` is not needed, and has no effect."""
         _checks.map_arguments(buffersize)
-        return Results(self, fn, iterables, window=buffersize, timeout=timeout)
+        return start_map(self, fn, iterables, window=buffersize, timeout=timeout)
 
     def imap(
         self,
@@ -158,7 +166,7 @@ class Pool(Intake, Executor):
         """A lazy map, with at most `window` items queued, running or unread (4 a worker)."""
         if not iterables:
             raise TypeError("imap needs at least one iterable")
-        return Results(
+        return start_map(
             self,
             fn,
             iterables,
@@ -217,7 +225,10 @@ class Pool(Intake, Executor):
         """`shutdown`, for asyncio."""
         from ewp._asyncio import shutdown
 
-        return await shutdown(self, wait, cancel_futures, timeout)
+        seconds = _checks.optional_seconds(timeout, "timeout")
+        leftovers = await shutdown(self._supervisor, wait, cancel_futures, seconds)
+        self._supervisor.timed_out = False  # the caller has been told
+        return leftovers
 
     def terminate(self) -> Leftovers:
         """Cancel what has not started and the tokens of what is running, without waiting."""
@@ -243,6 +254,19 @@ class Pool(Intake, Executor):
         leftovers = supervisor.shutdown(wait=True, cancel_futures=False, timeout=None)
         if supervisor.timed_out and leftovers:
             raise ShutdownTimeout(leftovers)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        from ewp._asyncio import leave
+
+        await leave(self._supervisor, error)
 
     def __del__(self) -> None:
         if (supervisor := getattr(self, "_supervisor", None)) is not None:

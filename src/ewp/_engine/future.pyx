@@ -22,7 +22,7 @@ cdef class Home:
     cdef object weak_engine
     cdef object weak_host
     cdef bint forked
-    cdef Patience patience
+    cdef Patience patience, loop_patience  # of threads, and of event loops
 
 
 cdef class FutureCore:
@@ -103,6 +103,15 @@ cdef class FutureCore:
     def set_exception(self, exception):
         settle_by_hand(self, None if exception is None else new_failure(exception))
 
+    def _wait(self):
+        """Wait for the end, and leave a failure unread."""
+        await_done(self, NEVER)
+
+    def _linger(self):
+        """Give a job that may be tiny a few microseconds, if that has been paying off."""
+        if self.home is not None and not phase_of(self) & DONE:
+            spin_detached(&self.home.loop_patience, is_done, <void*>self, 0)
+
     # What the stdlib's wait(), as_completed(), repr() and asyncio read.
 
     @property
@@ -126,6 +135,16 @@ cdef class FutureCore:
         if phase_of(self) & DONE and is_failure(self.outcome):
             return (<Failure>self.outcome).error
         return None
+
+    @property
+    def _done_callbacks(self):
+        cdef list callbacks = []
+        with cython.critical_section(self):
+            if type(self.callbacks) is list:
+                callbacks.extend(self.callbacks)
+            elif self.callbacks is not None:
+                callbacks.append(self.callbacks)
+        return callbacks
 
     def _get_snapshot(self):
         cdef int64_t phase = phase_of(self)

@@ -3,12 +3,63 @@
 cdef enum:
     ITEMS_BETWEEN_BREATHS = 1 << 14
     SLOW_INPUT = 1 * MILLISECOND
+    LONGEST_GRACE = 5 * MILLISECOND
+
+# Iterators that run no user code, so that items may be held back to fill a batch.
+cdef frozenset NEVER_BLOCKING = frozenset([
+    type(iter(sample)) for sample in ([], (), range(0), "", b"", set(), {}, {}.values(), {}.items())
+])
+cdef object builtin_method = type(len)
+
+
+def start_map(Submitter pool not None, fn, tuple iterables not None, *, window=None, timeout=None,
+              bint lazy=False, bint ordered=True, bint return_exceptions=False):
+    """Map `fn` on `pool`. Unless `lazy`, the first `window` items are submitted now."""
+    cdef Stream stream = new_stream(pool, fn)
+    stream.star = len(iterables) != 1
+    stream.ordered = ordered
+    cdef int64_t deadline = deadline_in(timeout, "timeout", True)
+    cdef int64_t total = -1 if stream.engine.drop_in else shortest_length(iterables)
+    kind = Results if total < 0 else SizedResults
+    cdef Results results = kind.__new__(kind)
+    results.stream, results.pool, results.total, results.deadline = stream, pool, total, deadline
+    results.lazy, results.return_exceptions = lazy, return_exceptions
+    results.window = NEVER if window is None else min(window, NEVER)
+    results.slack = min(results.window // 16, <int64_t>LARGEST_FEED) if lazy else 0
+    results.next_breath = ITEMS_BETWEEN_BREATHS
+    sources = [iter(iterable) for iterable in iterables]
+    results.source = zip(*sources) if stream.star else sources[0]
+    in_bulk = stream.futures is None and all([type(source) in NEVER_BLOCKING for source in sources])
+    results.batch = LARGEST_FEED if in_bulk else 1
+    if not lazy:
+        try:
+            results.fill()
+        except KeyboardInterrupt:
+            results.close()
+            raise
+        results.window += 1  # the stdlib submits one more before it yields each result
+    return results
+
+
+cdef Stream new_stream(Submitter pool, object fn):
+    cdef Stream stream = Stream.__new__(Stream)
+    stream.engine = <Engine>engine_of(<PyObject*>pool)
+    if not callable(fn) and not stream.engine.drop_in:
+        raise TypeError(f"fn must be callable, not {type(fn).__name__}")
+    stream.fn = fn
+    stream.variables = <object>(no_variables if stream.engine.drop_in else current_variables())
+    submit = (<object>pool).submit
+    if type(submit) is not builtin_method or submit.__self__ is not pool:
+        stream.submit = submit
+    if stream.submit is not None or wrapped_in(<PyObject*>fn) is not None:
+        stream.futures = {}
+    return stream
 
 
 cdef int64_t shortest_length(tuple iterables) except -2:
     try:
         return min([len(iterable) for iterable in iterables], default=0)
-    except (TypeError, OverflowError):
+    except Exception:  # the length is only a courtesy, and data loaders refuse it in many ways
         return -1
 
 
@@ -19,38 +70,15 @@ cdef class Results:
     cdef object source  # None once it is exhausted
     cdef object source_error  # comes out after the results that precede it
     cdef object pool  # kept from being collected, and so shut down, while input remains
-    cdef int64_t window, deadline, total, slack, next_breath
+    cdef int64_t window, deadline, total, next_breath
+    cdef int64_t slack  # vacancies that may build up while results are at hand
     cdef int64_t batch  # items read before any is handed over
-    cdef bint lazy, return_exceptions, started
+    cdef bint lazy, return_exceptions, started, input_is_slow
     cdef Word busy, closed
+    cdef object __weakref__
 
-    def __cinit__(self, Submitter pool not None, fn, tuple iterables not None, *, window=None,
-                  timeout=None, bint lazy=False, bint ordered=True, bint return_exceptions=False):
-        cdef Stream stream = Stream.__new__(Stream)
-        stream.engine = <Engine>engine_of(<PyObject*>pool)
-        if not callable(fn) and not stream.engine.drop_in:
-            raise TypeError(f"fn must be callable, not {type(fn).__name__}")
-        stream.fn = fn
-        stream.variables = <object>(no_variables if stream.engine.drop_in else current_variables())
-        stream.star = len(iterables) != 1
-        stream.ordered = ordered
-        if wrapped_in(<PyObject*>fn) is not None:
-            stream.futures = {}
-        self.stream = stream
-        self.pool = pool
-        self.total = shortest_length(iterables)
-        self.source = zip(*iterables) if stream.star else iter(iterables[0])
-        self.window = NEVER if window is None else min(window, NEVER)
-        self.slack = min(self.window // 16, <int64_t>LARGEST_FEED) if lazy else 0
-        self.next_breath = ITEMS_BETWEEN_BREATHS
-        never_blocks = all([type(iterable) in (list, tuple, range) for iterable in iterables])
-        self.batch = LARGEST_FEED if never_blocks and stream.futures is None else 1
-        self.deadline = deadline_in(timeout, "timeout", True)
-        self.lazy = lazy
-        self.return_exceptions = return_exceptions
-        if not lazy:
-            self.fill()
-            self.window += 1  # the stdlib submits one more before it yields each result
+    def __init__(self):
+        raise TypeError("Results are made by map and imap")
 
     def __del__(self):
         # As with the stdlib, a map whose results nobody asks for still runs.
@@ -60,14 +88,11 @@ cdef class Results:
     def __iter__(self):
         return self
 
-    def __len__(self):
-        """How many results are to come, if the input has a length. Progress bars ask."""
-        if self.total < 0:
-            raise TypeError("the input of this map has no len()")
-        return 0 if self.closed.get() else max(self.total - self.stream.read, 0)
+    def __enter__(self):
+        return self
 
-    def __bool__(self):
-        return True
+    def __exit__(self, _kind, _error, _traceback):
+        self.close()
 
     @classmethod
     def __class_getitem__(cls, item):
@@ -76,41 +101,31 @@ cdef class Results:
     def __next__(self):
         if not self.busy.swap_if(0, 1):
             raise ValueError("the iterator is already executing")
-        self.started = True
-        try:
-            outcome = self.next_outcome()
-        except BaseException:
-            self.busy.set(0)
-            self.close()
-            raise
+        if (self.stream.read == self.stream.known_done or self.closed.get()
+                or (self.source is not None and self.vacancies() > self.slack)):
+            self.prepare_or_close()
+        outcome = self.pop_outcome()
         self.busy.set(0)
-        if is_failure(outcome):
-            outcome = (<Failure>outcome).read()
-        elif outcome is cancelled_item:
-            outcome = CancelledError()
-        else:
-            return outcome
-        if self.return_exceptions and isinstance(outcome, Exception):
-            return outcome
-        self.close()
-        if isinstance(outcome, StopIteration):
-            raise RuntimeError("the mapped function raised StopIteration") from outcome
-        raise outcome
+        if is_failure(outcome) or outcome is cancelled_item:
+            return self.return_or_raise(outcome)
+        return outcome
 
     def close(self):
         """Cancel the items that have not started, and the tokens of those that are running."""
         cdef Stream stream = self.stream
+        self.closed.set_bits(1)
         if stream.engine.home.forked:
             return
-        self.closed.set_bits(1)
         cancel_items(stream, None, False)
         if stream.futures:
-            futures = list(stream.futures.values())
-            for future in reversed(futures):  # last first, so that none inherits a key
-                interrupt_future(future)
+            for future in reversed(stream.futures.copy().values()):  # so that none inherits a key
+                if isinstance(future, FutureCore):
+                    interrupt_future(future)
+                else:
+                    future.cancel()
         elif stream.done.get() < stream.fed:
             interrupt_running(stream.engine, <PyObject*>stream)
-        if self.busy.swap_if(0, 1):
+        if self.busy.swap_if(0, 1):  # otherwise the reader does this, once it notices
             if not stream.spent.set_bits(1) and stream.ticket != NO_TICKET:
                 note_stale_entry(stream.engine)
             self.source = self.source_error = self.pool = None
@@ -119,37 +134,60 @@ cdef class Results:
             self.busy.set(0)
         raise_deferred()
 
+    @cython.final
     cdef inline object pop_outcome(self):
-        cdef Stream stream = self.stream
-        cdef PyObject* outcome = stream.cells[stream.read & stream.mask]
-        stream.read += 1
+        cdef PyObject* outcome = self.stream.cells[self.stream.read & self.stream.mask]
+        self.stream.read += 1
         return checked(outcome)
 
-    cdef inline object next_outcome(self):
+    @cython.final
+    cdef inline int64_t vacancies(self) noexcept:
+        return self.window - (self.stream.fed - self.stream.read)
+
+    cdef object return_or_raise(self, object outcome):
+        error = CancelledError() if outcome is cancelled_item else (<Failure>outcome).read()
+        if self.return_exceptions and isinstance(error, Exception):
+            return error
+        self.close()
+        if isinstance(error, StopIteration):
+            raise RuntimeError("the mapped function raised StopIteration") from error
+        raise error
+
+    cdef int prepare_or_close(self) except -1:
+        self.started = True
+        try:
+            self.prepare()
+        except BaseException:
+            self.busy.set(0)
+            self.close()
+            raise
+        return 0
+
+    cdef int prepare(self) except -1:
+        """Top the window up, and see that an outcome is at hand."""
         cdef Stream stream = self.stream
-        cdef bint is_ready = stream.read < stream.known_done
-        if self.closed.get():
-            raise StopIteration
-        # While results are at hand, a wide window is topped up in batches.
-        if self.source is not None and self.vacancies() > (self.slack if is_ready else 0):
+        if not (self.input_is_slow and has_outcome(<void*>stream)):
             try:
                 self.fill()
             except Exception as error:
                 self.source, self.source_error = None, error
-        if not is_ready:
+        if stream.read == stream.known_done and not self.closed.get():
             if stream.read == stream.fed:
                 raise StopIteration if self.source_error is None else self.source_error
+            if PARALLEL:
+                keep_off_heels(stream)
             if not has_outcome(<void*>stream) and not await_outcome(stream, self.deadline):
                 raise TimeoutError
             stream.known_done = stream.done.get()
-        return self.pop_outcome()
-
-    cdef inline int64_t vacancies(self) noexcept:
-        return self.window - (self.stream.fed - self.stream.read)
+        if self.closed.get():
+            raise StopIteration
+        return 0
 
     cdef int fill(self) except -1:
         cdef Stream stream = self.stream
-        cdef int64_t began = 0
+        cdef bint may_block = self.lazy and self.batch == 1
+        cdef int64_t began = now() if may_block else 0
+        self.input_is_slow = False
         while self.source is not None and self.vacancies() > 0 and not self.closed.get():
             self.feed_some(min(self.batch, self.vacancies()))
             if stream.fed >= self.next_breath:  # native input would never let go
@@ -157,17 +195,27 @@ cdef class Results:
                 with nogil:
                     pass
                 PyErr_CheckSignals()
-            if self.lazy and self.vacancies() and has_outcome(<void*>stream):
-                if not began:
-                    began = now()
-                elif now() - began > SLOW_INPUT:
-                    break  # a result is ready, and must not wait for a whole window of input
+            if may_block and self.result_is_overdue(&began):
+                self.input_is_slow = True
+                break
         return 0
+
+    cdef bint result_is_overdue(self, int64_t* since) except -1:
+        """Whether a result should go out before more of a slow input is read."""
+        cdef int64_t moment = now(), spent = moment - since[0]
+        if spent < SLOW_INPUT or self.stream.read == self.stream.fed:
+            return False
+        # The next read may take as long, so a quick job is worth a short wait.
+        cdef int64_t grace = min(spent // 16, <int64_t>LONGEST_GRACE)
+        if has_outcome(<void*>self.stream) or await_outcome(self.stream, moment + grace):
+            return True
+        since[0] = now()
+        return False
 
     cdef int feed_some(self, int64_t most) except -1:
         cdef Stream stream = self.stream
         cdef PyObject* items[<int>LARGEST_FEED]
-        cdef int64_t count = 0, index
+        cdef int64_t count = 0
         error = None
         if stream.fed - stream.read + most > stream.mask + 1:
             grow_cells(stream)
@@ -177,18 +225,50 @@ cdef class Results:
                 error = caught() if PyErr_Occurred() else StopIteration
                 break
             count += 1
-        if count and stream.futures is not None:
-            feed_as_job(stream, checked(items[0]))
-        elif count:
-            try:
-                feed(stream, items, count)
-            except BaseException:
-                for index in range(count):
-                    Py_XDECREF(items[index])
-                raise
-            call_for_worker(stream.engine)
+        if count:
+            self.hand_over(items, count)
         if error is not None:
             self.source = self.pool = None
             if error is not StopIteration:
                 raise error
         return 0
+
+    cdef int hand_over(self, PyObject** items, int64_t count) except -1:
+        """Takes over the references to the items."""
+        cdef Stream stream = self.stream
+        cdef int64_t index
+        try:
+            if stream.futures is not None:
+                return feed_as_job(stream, <object>items[0], self.deadline)
+            feed(stream, items, count, self.deadline)
+            count = 0
+        except QueueFull:
+            if now() < self.deadline:
+                raise  # a subclass's own
+            self.source, self.source_error = None, TimeoutError()
+        finally:
+            for index in range(count):
+                Py_XDECREF(items[index])
+        return call_for_worker(stream.engine)
+
+
+@cython.final
+@cython.internal
+cdef class SizedResults(Results):
+    """Results whose number is known, for progress bars. Others must not look `Sized`."""
+
+    def __len__(self):
+        return 0 if self.closed.get() else max(self.total - self.stream.read, 0)
+
+    def __bool__(self):
+        return True
+
+
+cdef void keep_off_heels(Stream stream) noexcept:
+    """A reader right behind a sprinter would fight it for every cache line."""
+    cdef int64_t until
+    if (stream.engine.hub.sprinter.get() and stream.fed - stream.read > 2 * LONGEST_STRIDE
+            and 0 < stream.done.get() - stream.read < LONGEST_STRIDE):
+        until = now() + GATHERING_PAUSE
+        while now() < until:
+            relax()

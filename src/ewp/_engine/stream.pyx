@@ -22,11 +22,13 @@ cdef class Stream:
     outcome. Unordered, outcomes fill the cells in the order they come.
     """
 
+    cdef char _apart_from_reference_count[CACHE_LINE]
     cdef Engine engine
     cdef object fn
     cdef object variables  # of the context that each item runs in
     cdef bint star, ordered
-    cdef dict futures  # by position, for a wrapped function, whose items are whole jobs
+    cdef dict futures  # by position, where each item is a whole job; else None
+    cdef object submit  # a subclass's own, which must see every item; else None
     cdef PyObject** cells
     cdef int64_t mask, fed
     cdef char _apart_from_workers[CACHE_LINE]
@@ -51,10 +53,17 @@ cdef class Stream:
             Py_XDECREF(self.cells[position & self.mask])
         free(self.cells)
 
-    def _deposit(self, int64_t position, FutureCore future):
+    def _deposit(self, int64_t position, future):
         self.futures.pop(position, None)
-        ending = CANCELLED if phase_of(future) == WAS_CANCELLED else COMPLETED
-        deposit(self, position, retained(<PyObject*>future.outcome), ending)
+        cdef Ending ending = CANCELLED if future.cancelled() else COMPLETED
+        if type(future) is future_class:
+            outcome = (<FutureCore>future).outcome  # a Failure stays unread
+        else:
+            try:
+                outcome = future.result()
+            except BaseException as error:
+                outcome = new_failure(error)
+        deposit(self, position, retained(<PyObject*>outcome), ending)
 
 
 cdef traverseproc traverse_fields = (<PyTypeObject*>Stream).tp_traverse
@@ -90,20 +99,22 @@ cdef int grow_cells(Stream stream) except -1:
     return 0
 
 
-cdef int feed(Stream stream, PyObject** items, int64_t count) except -1:
+cdef int feed(Stream stream, PyObject** items, int64_t count, int64_t deadline) except -1:
     """Add items, taking over their references if it succeeds.
 
     Those that find the pool full wait their turn in the stream, behind one that has a place.
     """
-    cdef Hub* hub = &stream.engine.hub
-    cdef int64_t index, places = count
+    cdef Counters* counts = &stream.engine.hub.counts
+    cdef int64_t index, places = count, more = count - 1
     stream.lock.acquire()
-    cdef Admission admission = admit_some(&hub.counts, &places, 0, False)
+    cdef Admission admission = admit_some(counts, &places, 0, False)
     if admission == NO_ROOM and stream.claimed < stream.admitted:
         places = 0
     elif admission != ADMITTED:
         stream.lock.release()
-        places = admit_slowly(stream.engine, NEVER, False)
+        places = admit_slowly(stream.engine, deadline, False)
+        if more and admit_some(counts, &more, CLOSED, False) == ADMITTED:
+            places += more
         stream.lock.acquire()
     for index in range(count):
         stream.cells[(stream.fed + index) & stream.mask] = items[index]
@@ -116,9 +127,13 @@ cdef int feed(Stream stream, PyObject** items, int64_t count) except -1:
     return 0
 
 
-cdef int feed_as_job(Stream stream, object item) except -1:
+cdef int feed_as_job(Stream stream, object item, int64_t deadline) except -1:
     args = item if stream.star else (item,)
-    future = accept_call(stream.engine, stream.fn, args, None, NEVER, NO_DELAY, False)
+    if stream.submit is None:
+        future = accept_call(stream.engine, stream.fn, args, None, deadline, NO_DELAY, False)
+    else:
+        future = stream.submit(stream.fn, *args)
+    add_done_callback = future.add_done_callback
     cdef int64_t position = stream.fed
     callback = partial(stream._deposit, position)
     stream.futures[position] = future
@@ -126,10 +141,11 @@ cdef int feed_as_job(Stream stream, object item) except -1:
     stream.cells[position & stream.mask] = NULL
     stream.claimed = stream.admitted = stream.fed = position + 1
     stream.lock.release()
-    return on_done(future, callback)
+    add_done_callback(callback)
+    return 0
 
 
-# The next four need the stream's lock.
+# The next five need the stream's lock.
 
 cdef void issue_ticket(Stream stream) noexcept:
     stream.ticket = AT_FRONT if stream.claimed < stream.horizon else AT_BACK
@@ -139,21 +155,28 @@ cdef void issue_ticket(Stream stream) noexcept:
         Py_XDECREF(<PyObject*>stream)
 
 
+cdef inline void claim_next(Stream stream, Frame* frame) noexcept:
+    cdef Hub* hub = &stream.engine.hub
+    frame.index = stream.claimed
+    frame.item = stream.cells[stream.claimed & stream.mask]
+    stream.cells[stream.claimed & stream.mask] = NULL
+    stream.claimed += 1
+    # The next in turn takes over this item's place, or a spare one goes to a blocked producer.
+    if stream.admitted < stream.fed and (
+        stream.claimed == stream.admitted or not hub.producers.length.get()
+    ):
+        stream.admitted += 1
+        hub.counts.gate.add(1 << GATE_SHIFT)
+    hub.counts.taken.add(1)
+
+
 cdef inline bint claim_before(Stream stream, int64_t end, Frame* frame) noexcept:
-    cdef Counters* counts = &stream.engine.hub.counts
     if stream.claimed >= end:
         return False
     frame.kind = TICKET
     frame.fn = <PyObject*>stream.fn
     frame.owner = retained(<PyObject*>stream)
-    frame.index = stream.claimed
-    frame.item = stream.cells[stream.claimed & stream.mask]
-    stream.cells[stream.claimed & stream.mask] = NULL
-    stream.claimed += 1
-    if stream.admitted < stream.fed:  # the next in turn takes over this item's place
-        stream.admitted += 1
-        counts.gate.add(1 << GATE_SHIFT)
-    counts.taken.add(1)
+    claim_next(stream, frame)
     return True
 
 
@@ -211,6 +234,44 @@ cdef inline void deposit(Stream stream, int64_t position, PyObject* outcome,
     stream.lock.release()
     if ring:
         stream.bell.ring()
+
+
+cdef inline bint trade_for_next(Worker worker, Stream stream, Frame* frame,
+                                PyObject* result) noexcept:
+    """Deposit `result` and put the next item into the same frame, or do neither."""
+    cdef PyObject* item = frame.item
+    cdef bint traded, ring = False
+    worker.guard.acquire()
+    stream.lock.acquire()
+    traded = stream.claimed < stream.horizon and not (
+        worker.hub.attention.get() or frame.interrupted
+    )
+    if traded:
+        worker.hub.counts.ended[<int>COMPLETED].add(1)
+        put_outcome(stream, frame.index, result)
+        ring = reader_is_due(stream)
+        claim_next(stream, frame)
+    stream.lock.release()
+    worker.guard.release()
+    if ring:
+        stream.bell.ring()
+    if traded:
+        offer_room(worker.hub)
+        Py_XDECREF(item)
+    return traded
+
+
+cdef PyObject* run_further_items(Worker worker, Frame* frame, PyObject* result) noexcept:
+    """Go on with the frame's stream until its pace is due a check. Returns the last result."""
+    cdef int64_t finished = 0
+    while (result and worker.pace.countdown > 1 and not frame.job and not PyCoro_CheckExact(result)
+           and trade_for_next(worker, <Stream>frame.owner, frame, result)):
+        finished += 1
+        worker.pace.countdown -= 1
+        result = invoke_isolated(worker, frame)
+    worker.pace.since_rest += finished
+    worker.hub.counts.released.add(finished)  # the item in hand keeps the pool from draining
+    return result
 
 
 cdef inline void cancel_if_ticketless(Stream stream) noexcept:
@@ -274,7 +335,10 @@ cdef bint await_outcome(Stream stream, int64_t deadline) except -1:
         return True
     cdef int64_t urgent = worker is not None and stream.futures is None
     if worker is not None and not urgent:
-        for future in list(stream.futures.values())[:1]:
+        future = stream.futures.get(stream.read)
+        if future is None:  # unordered, so any will do
+            future = next(iter(stream.futures.copy().values()), None)
+        if isinstance(future, FutureCore):
             promote(worker, future)
     stream.engine.hub.urgent.add(urgent)
     try:

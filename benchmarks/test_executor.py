@@ -1,0 +1,205 @@
+"""The drop-in executor, maps, waiting on many futures, and asyncio."""
+
+import asyncio
+import concurrent.futures
+import sys
+import threading
+import time
+import tracemalloc
+from contextlib import contextmanager
+from functools import partial
+
+import pytest
+
+import ewp
+from peers import contestant, identity, peers
+
+
+@contextmanager
+def executor(peer, workers=None):
+    """The pool itself, with the drop-in standing for ewp."""
+    if peer == "ewp":
+        with ewp.ThreadPoolExecutor(workers) as pool:
+            yield pool
+    else:
+        with fresh(peer, workers) as pool:
+            yield pool
+
+
+@contextmanager
+def fresh(peer, workers=None):
+    pool = contestant(peer, workers)
+    yield pool.pool
+    pool.finish()
+
+
+def checked(make, work, expected):
+    """For `race`: times `work(pool)` on a pool from `make()`, and checks what it returns."""
+
+    @contextmanager
+    def arrange():
+        outcomes = []
+        with make() as pool:
+            yield lambda: outcomes.append(work(pool))
+        assert outcomes == [expected]
+
+    return arrange
+
+
+def rounds(peer):
+    return 3 if peer == "stdlib" else 9
+
+
+@pytest.mark.row("drop-in: submit 100,000, read all", stdlib=15)
+@peers("stdlib")
+def test_submit(race, peer):
+    jobs = 100_000
+
+    def work(pool):
+        futures = [pool.submit(identity, number) for number in range(jobs)]
+        return [future.result() for future in futures]
+
+    race(checked(partial(executor, peer), work, list(range(jobs))), jobs, rounds(peer))
+
+
+@pytest.mark.row("{front} map, 1,000,000 tiny items", stdlib=80, ThreadPool=1)
+@peers("stdlib", "ThreadPool")
+@pytest.mark.parametrize("front", ["Pool", "drop-in"])
+def test_map(race, peer, front):
+    items = range(1_000_000)
+    make = partial(fresh if front == "Pool" else executor, peer)
+    arrange = checked(make, lambda pool: list(pool.map(identity, items)), list(items))
+    race(arrange, len(items), 1 if peer == "stdlib" else 9)
+
+
+def rest(seconds):
+    if seconds:
+        time.sleep(seconds)
+    return seconds
+
+
+@pytest.mark.row("map, 200,000 tiny items then 64 sleeps of 50 ms, 32 workers", ThreadPool=5)
+@peers("ThreadPool")
+def test_map_with_a_slow_tail(race, peer):
+    items = [0] * 200_000 + [0.05] * 64
+    arrange = checked(partial(fresh, peer, 32), lambda pool: list(pool.map(rest, items)), items)
+    race(arrange, len(items), 5 if peer == "ewp" else 1)
+
+
+def sum_of_imap(peer, pool, items):
+    return sum(pool.imap(identity, items, **({"window": 4096} if peer == "ewp" else {})))
+
+
+@pytest.mark.row("imap, tiny items from a {source}, window 4,096", ThreadPool=8)
+@peers("ThreadPool")
+@pytest.mark.parametrize("source", ["range", "generator"])
+def test_imap(race, peer, source):
+    items = range(1_000_000 if peer == "ewp" else 200_000)
+
+    def work(pool):
+        return sum_of_imap(peer, pool, items if source == "range" else (item for item in items))
+
+    race(checked(partial(fresh, peer), work, sum(items)), len(items), 5)
+
+
+@pytest.mark.row("imap, peak memory at 10,000,000 items", **{"100,000 items": 0.9})
+@peers("100,000 items")
+def test_imap_memory(record, peer):
+    items = range(10_000_000 if peer == "ewp" else 100_000)
+    with ewp.Pool() as pool:
+        tracemalloc.start()
+        total = sum_of_imap("ewp", pool, items)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert total == sum(items)
+    record(peak / 1024, "KiB")
+
+
+def through_as_completed(futures):
+    return sum(future.result() for future in concurrent.futures.as_completed(futures))
+
+
+def through_wait(futures):
+    return sum(future.result() for future in concurrent.futures.wait(futures).done)
+
+
+def through_add_done_callback(futures):
+    values, finished = [], threading.Event()
+
+    def note(future):
+        values.append(future.result())
+        if len(values) == len(futures):
+            finished.set()
+
+    for future in futures:
+        future.add_done_callback(note)
+    finished.wait()
+    return sum(values)
+
+
+@pytest.mark.row("submit 100,000, collect with {collector}", stdlib=3)
+@peers("stdlib")
+@pytest.mark.parametrize("collector", ["as_completed", "wait", "add_done_callback"])
+def test_collecting(race, peer, collector):
+    jobs = 100_000
+    collect = globals()[f"through_{collector}"]
+
+    def work(pool):
+        return collect([pool.submit(identity, number) for number in range(jobs)])
+
+    race(checked(partial(executor, peer), work, sum(range(jobs))), jobs, rounds(peer))
+
+
+def race_awaiting(race, peer, tasks, loop):
+    each = 100 if tasks > 1 else 3_000
+    run_loop = asyncio.run if loop == "asyncio" else pytest.importorskip("uvloop").run
+
+    async def client(run):
+        return sum([await run(identity, number) for number in range(each)])
+
+    async def main(pool):
+        in_executor = partial(asyncio.get_running_loop().run_in_executor, pool)
+        run = pool.run if peer == "ewp" else in_executor
+        return await asyncio.gather(*[client(run) for _ in range(tasks)])
+
+    expected = [sum(range(each))] * tasks
+    race(checked(partial(fresh, peer), lambda pool: run_loop(main(pool)), expected), tasks * each, 5)
+
+
+@pytest.mark.row("await run from 100 tasks, on {loop}", stdlib=4)
+@peers("stdlib")
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+def test_run_from_many_tasks(race, peer, loop):
+    race_awaiting(race, peer, 100, loop)
+
+
+@pytest.mark.row("await run from one task, on {loop}", stdlib=2)
+@peers("stdlib")
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+def test_run_from_one_task(race, peer, loop):
+    race_awaiting(race, peer, 1, loop)
+
+
+def crunch(seed):
+    """About 100 microseconds of Python."""
+    for step in range(2_000):
+        seed = (seed * 31 + step) % 65_521
+    return seed
+
+
+@pytest.mark.skipif(getattr(sys, "_is_gil_enabled", lambda: True)(), reason="there is a GIL")
+@pytest.mark.row("CPU-bound jobs of 100 us, by {call}", loop=1.8)
+@peers("loop", "stdlib")
+@pytest.mark.parametrize("call", ["map", "submit"])
+def test_cpu_bound(race, peer, call):
+    items = range(3_000)
+
+    def work(pool):
+        if peer == "loop":
+            return [crunch(item) for item in items]
+        if call == "map":
+            return list(pool.map(crunch, items))
+        return [future.result() for future in [pool.submit(crunch, item) for item in items]]
+
+    make = partial(fresh, "ewp" if peer == "loop" else peer)
+    race(checked(make, work, list(map(crunch, items))), len(items), 5)

@@ -1,0 +1,241 @@
+"""Awaiting jobs, room and shutdown without blocking an event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import os
+import sys
+import threading
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from contextvars import copy_context
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakValueDictionary
+
+from ewp import _checks
+from ewp._core import Engine, Future, Lookout, stand_in
+from ewp._errors import ShutdownTimeout
+
+if TYPE_CHECKING:
+    from ewp._leftovers import Leftovers
+    from ewp._supervisor import Supervisor
+
+T = TypeVar("T")
+
+
+class _Inbox:
+    """Carries news of ended jobs to one loop, waking it once for all that arrive meanwhile."""
+
+    __slots__ = ("__weakref__", "arrived", "is_due", "loop", "newest")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self.arrived: deque[asyncio.Future[None]] = deque()
+        self.is_due = False  # whether the loop is going to `collect`
+        self.newest: Future[Any] | None = None
+
+    def expect(self, future: Future[Any]) -> None:
+        """Look in once unasked, since waking a loop costs far more than a tiny job."""
+        self.newest = future
+        if not self.is_due:
+            self.is_due = True
+            self.loop.call_soon(self.collect)
+
+    def post(self, wakeup: asyncio.Future[None]) -> None:
+        self.arrived.append(wakeup)
+        if not self.is_due:
+            self.is_due = True
+            try:
+                self.loop.call_soon_threadsafe(self.collect)
+            except RuntimeError:
+                if not self.loop.is_closed():
+                    raise
+
+    def collect(self) -> None:
+        newest, self.newest = self.newest, None
+        try:
+            if newest is not None:
+                newest._linger()
+        finally:
+            self.is_due = False  # first, so that nothing arrives unannounced after the last look
+            for _ in range(len(self.arrived)):
+                if not (wakeup := self.arrived.popleft()).done():
+                    wakeup.set_result(None)
+
+
+# By the id of the loop. Only those who wait keep an inbox, and so its loop, alive.
+_inboxes: WeakValueDictionary[int, _Inbox] = WeakValueDictionary()
+
+
+class _Waiter:
+    """Watches a future as `concurrent.futures.wait` does, so a job can await its own child."""
+
+    __slots__ = ("inbox", "wakeup")
+
+    def __init__(self) -> None:
+        loop = asyncio.get_running_loop()
+        if (inbox := _inboxes.get(id(loop))) is None:
+            inbox = _inboxes[id(loop)] = _Inbox(loop)
+        self.inbox = inbox
+        self.wakeup: asyncio.Future[None] = loop.create_future()
+
+    def add_result(self, _future: object) -> None:
+        self.inbox.post(self.wakeup)
+
+    add_exception = add_cancelled = add_result
+
+
+async def outcome_of(future: Future[T], *, interrupt: bool = True) -> T:
+    """The job's value or error. If the task is cancelled, `interrupt` passes that on."""
+    if not future.done():
+        waiter = _Waiter()
+        waiters: Any = future._waiters
+        try:
+            waiter.inbox.expect(future)
+            waiters.append(waiter)
+            if not future.done():
+                await waiter.wakeup
+        except asyncio.CancelledError:
+            if interrupt:
+                future.interrupt()
+            raise
+        finally:
+            waiters.remove(waiter)
+    if future.cancelled():
+        raise asyncio.CancelledError("the job was cancelled")
+    try:
+        return future.result()
+    except asyncio.CancelledError as error:  # would pass for the task's own, and go unseen
+        raise concurrent.futures.CancelledError("the job raised CancelledError") from error
+    except StopIteration as error:
+        raise RuntimeError("the job raised StopIteration") from error
+    finally:
+        del future  # the traceback holds this frame, and the future holds the error
+
+
+class _Line:
+    """The calls that wait for room in one pool. A spare thread submits them, in order.
+
+    A turn is a future for the job's future. The line exists for as long as its thread.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.lookout = Lookout(engine)
+        self.turns: OrderedDict[Future[Future[Any]], Callable[[], Future[Any] | None]]
+        self.turns = OrderedDict()
+
+    def serve(self) -> None:
+        while True:
+            with _lock:
+                if not self.turns:
+                    del _lines[self.engine]
+                    return
+                turn, offer = next(iter(self.turns.items()))
+            if _take_turn(turn, offer):
+                with _lock:
+                    self.turns.pop(turn, None)
+            else:
+                self.lookout.wait()
+
+    def leave(self, turn: Future[Future[Any]]) -> None:
+        with _lock:
+            self.turns.pop(turn, None)
+            if not self.turns:
+                self.lookout.call_off()
+
+
+_lines: dict[Engine, _Line] = {}
+_lock = threading.Lock()  # guards `_lines` and their turns
+
+
+def _take_turn(turn: Future[Future[Any]], offer: Callable[[], Future[Any] | None]) -> bool:
+    """False if the pool is still full."""
+    future = None
+    try:
+        try:
+            future = offer()
+        except BaseException as error:
+            turn.set_exception(error)
+            return True
+        if future is None:
+            return False
+        turn.set_result(future)
+    except concurrent.futures.InvalidStateError:  # the task was cancelled just now
+        if future is not None:
+            future.interrupt()
+    return True
+
+
+async def _submit_in_turn(engine: Engine, offer: Callable[[], Future[T] | None]) -> Future[T]:
+    turn: Future[Future[T]] = Future()
+    with _lock:
+        if (line := _lines.get(engine)) is None:
+            line = _Line(engine)
+            stand_in(line.serve)
+            _lines[engine] = line
+        line.turns[turn] = offer
+    try:
+        return await outcome_of(turn)
+    except asyncio.CancelledError:
+        line.leave(turn)
+        if not turn.cancelled() and turn.exception() is None:
+            turn.result().interrupt()
+        raise
+
+
+async def run(
+    engine: Engine, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> T:
+    future = None if engine in _lines else engine.offer(fn, args, kwargs)
+    if future is None and engine.inside:  # let in over the bound, so this does not wait
+        future = engine.schedule(0, fn, args, kwargs)
+    elif future is None:
+        _checks.function(fn, "fn")
+        offer = partial(copy_context().run, engine.offer, fn, args, kwargs)
+        future = await _submit_in_turn(engine, offer)
+    try:
+        return await outcome_of(future)
+    finally:
+        del future  # as in `outcome_of`
+
+
+async def shutdown(
+    supervisor: Supervisor, wait: bool, cancel_futures: bool, timeout: float | None
+) -> Leftovers:
+    """If the task is cancelled, the shutdown goes on, and a later one returns its leftovers."""
+    if not wait or supervisor.engine.inside:
+        return supervisor.shutdown(wait, cancel_futures, timeout)
+    supervisor.engine.close()
+    ending = stand_in(supervisor.shutdown, wait, cancel_futures, timeout)
+    try:
+        return await outcome_of(ending, interrupt=False)
+    except asyncio.CancelledError:
+        ending.add_done_callback(lambda _: supervisor._unclaimed.append(ending.result().unstarted))
+        raise
+
+
+async def leave(supervisor: Supervisor, error: BaseException | None) -> None:
+    """The end of an `async with` block. Under asyncio, Ctrl-C arrives as a cancellation."""
+    if isinstance(error, KeyboardInterrupt | asyncio.CancelledError):
+        supervisor.interrupt()
+        return
+    try:
+        leftovers = await shutdown(supervisor, True, False, None)
+    except asyncio.CancelledError:
+        supervisor.interrupt()
+        raise
+    if supervisor.timed_out and leftovers:
+        raise ShutdownTimeout(leftovers)
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()
+    _lines.clear()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)
