@@ -85,17 +85,16 @@ cdef int traverse_stream(PyObject* stream, visitproc visit, void* argument) noex
 
 
 cdef int grow_cells(Stream stream) except -1:
-    cdef int64_t position, size = max(2 * (stream.mask + 1), <int64_t>LARGEST_FEED)
-    cdef PyObject** cells = <PyObject**>malloc(size * sizeof(PyObject*))
+    cdef int64_t position, before = stream.mask + 1, size = max(2 * before, <int64_t>LARGEST_FEED)
+    stream.lock.acquire()
+    cdef PyObject** cells = <PyObject**>realloc(stream.cells, size * sizeof(PyObject*))
+    if cells:
+        for position in range(max(stream.read, before), stream.fed):
+            cells[position & (size - 1)] = cells[position & stream.mask]
+        stream.cells, stream.mask = cells, size - 1
+    stream.lock.release()
     if not cells:
         raise MemoryError
-    stream.lock.acquire()
-    for position in range(stream.read, stream.fed):
-        cells[position & (size - 1)] = stream.cells[position & stream.mask]
-    stream.cells, cells = cells, stream.cells
-    stream.mask = size - 1
-    stream.lock.release()
-    free(cells)
     return 0
 
 
