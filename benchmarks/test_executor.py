@@ -163,7 +163,9 @@ def race_awaiting(race, peer, tasks, loop):
         return await asyncio.gather(*[client(run) for _ in range(tasks)])
 
     expected = [sum(range(each))] * tasks
-    race(checked(partial(fresh, peer), lambda pool: run_loop(main(pool)), expected), tasks * each, 5)
+    race(
+        checked(partial(fresh, peer), lambda pool: run_loop(main(pool)), expected), tasks * each, 5
+    )
 
 
 @pytest.mark.row("await run from 100 tasks, on {loop}", stdlib=4)

@@ -151,8 +151,7 @@ class ThreadPoolExecutor(Submitter, stdlib.ThreadPoolExecutor):
     ) -> Literal[False]:
         if isinstance(error, KeyboardInterrupt):
             self._supervisor.interrupt()
-        else:
-            self.shutdown(wait=True)
+        self.shutdown(wait=True)
         return False
 
     def __del__(self) -> None:

@@ -102,12 +102,13 @@ cdef int feed(Stream stream, PyObject** items, int64_t count, int64_t deadline) 
     """Add items, taking over their references if it succeeds.
 
     Those that find the pool full wait their turn in the stream, behind one that has a place.
+    But whoever bounds a drop-in wants the input held back.
     """
     cdef Counters* counts = &stream.engine.hub.counts
     cdef int64_t index, places = count, more = count - 1
     stream.lock.acquire()
     cdef Admission admission = admit_some(counts, &places, 0, False)
-    if admission == NO_ROOM and stream.claimed < stream.admitted:
+    if admission == NO_ROOM and stream.claimed < stream.admitted and not stream.engine.drop_in:
         places = 0
     elif admission != ADMITTED:
         stream.lock.release()
