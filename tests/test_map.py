@@ -198,7 +198,10 @@ def test_closing_from_another_thread_ends_the_iteration(pool):
 
 
 def test_two_readers_at_once_are_refused(pool):
-    results = pool.imap(identity, (next(results) for _ in range(1)))
+    def source():
+        yield next(results)
+
+    results = pool.imap(identity, source())
     with pytest.raises(ValueError, match="already executing"):
         next(results)
 
