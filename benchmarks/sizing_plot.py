@@ -1,8 +1,7 @@
 """Draws the loads and the workers over time."""
 
-from matplotlib.figure import Figure
-
 from loads import NATIVE, PYTHON, SERVICE, SLEEP
+from matplotlib.figure import Figure
 
 TITLES = {
     SLEEP: "Sleeping I/O",

@@ -15,9 +15,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pytest
+from loads import LOADS, SCENARIOS, Run, drive, python_work
 
 import ewp
-from loads import LOADS, SCENARIOS, Run, drive, python_work
 from peers import STDLIB_DEFAULT_WORKERS, contestant, noop, peers
 
 MOST = 256
@@ -66,18 +66,23 @@ def survey(job):
     return Outcome(rates, top, smallest, run_rivals(job))
 
 
-@functools.cache
-def contest(name):
+@pytest.fixture(scope="module", params=SCENARIOS)
+def scenario(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def contest(scenario):
     """Each load on every fixed size, and then all of them in turn on one adaptive pool."""
-    scenario = SCENARIOS[name]
-    outcomes = {load: survey(job) for load, job in scenario.jobs.items()}
+    plan = SCENARIOS[scenario]
+    outcomes = {load: survey(job) for load, job in plan.jobs.items()}
     with ewp.Pool(MOST, controller=ewp.AdaptiveController()) as pool:
-        for load, job in scenario.jobs.items():
+        for load, job in plan.jobs.items():
             outcomes[load].adaptive = drive(
-                pool.enqueue, lambda: pool.stats().workers, job, scenario.phase, scenario.gap
+                pool.enqueue, lambda: pool.stats().workers, job, plan.phase, plan.gap
             )
     assert pool.stats().completed == pool.stats().pushed
-    if name == "first" and (path := os.environ.get("EWP_SIZING_PLOT")):
+    if scenario == "first" and (path := os.environ.get("EWP_SIZING_PLOT")):
         from sizing_plot import draw
 
         draw(outcomes, path)
@@ -98,19 +103,17 @@ def steady_state(outcome, peer):
 @pytest.mark.row("adaptive, {scenario} {load} load: time per job", **{BEST: 0.9})
 @peers(BEST, "stdlib", "futurist")
 @pytest.mark.parametrize("load", LOADS)
-@pytest.mark.parametrize("scenario", SCENARIOS)
-def test_adaptive_on_each_load(record, peer, load, scenario):
-    rate, threads = steady_state(contest(scenario)[load], peer)
+def test_adaptive_on_each_load(record, peer, load, contest):
+    rate, threads = steady_state(contest[load], peer)
     record(1e6 / rate, "µs")
     record(threads, "threads", title="  threads, {scenario} {load} load", targets={BEST: 0.5})
 
 
 @pytest.mark.row("adaptive, {scenario} loads in turn", **{BEST: 1})
 @peers(BEST, "stdlib", "futurist")
-@pytest.mark.parametrize("scenario", SCENARIOS)
-def test_adaptive_over_all_loads(record, peer, scenario):
+def test_adaptive_over_all_loads(record, peer, scenario, contest):
     """The time for the jobs that the adaptive pool got through, its searches included."""
-    outcomes = contest(scenario).values()
+    outcomes = contest.values()
 
     def seconds_at(rate_of):
         phase, gap = SCENARIOS[scenario].phase, SCENARIOS[scenario].gap
@@ -127,10 +130,9 @@ def test_adaptive_over_all_loads(record, peer, scenario):
 
 @pytest.mark.row("adaptive, {scenario} loads in turn: thread time", largest=2)
 @peers("largest")
-@pytest.mark.parametrize("scenario", SCENARIOS)
-def test_thread_seconds(record, peer, scenario):
+def test_thread_seconds(record, peer, contest):
     """The largest fixed pool is charged only for as long as the adaptive one took."""
-    sizes = [point for each in contest(scenario).values() for point in each.adaptive.sizes]
+    sizes = [point for each in contest.values() for point in each.adaptive.sizes]
     total = sum(
         (end - start) * (size if peer == "ewp" else MOST)
         for (start, size), (end, _) in itertools.pairwise(sizes)

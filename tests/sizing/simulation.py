@@ -61,7 +61,9 @@ class Simulation:
         self.endings = []
         self.queued = self.completed = self.failed = 0
         self.history = []  # (workers, successes a second) for each cycle
-        controller = AdaptiveController(timer=lambda: self.now, cpu_timer=lambda: self.cpu, cpus=cpus)
+        controller = AdaptiveController(
+            timer=lambda: self.now, cpu_timer=lambda: self.cpu, cpus=cpus
+        )
         self.controller = wrap(controller) if wrap else controller
 
     @property
@@ -82,7 +84,7 @@ class Simulation:
             wanted = self.controller.desired_workers(self._stats())
             assert self.least <= wanted <= self.most
             self.size = max(wanted, 1)
-        return self.history[-cycles:]
+        return self.history[len(self.history) - cycles :]
 
     def _advance(self, load, end, slowness):
         while True:

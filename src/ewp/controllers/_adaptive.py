@@ -51,7 +51,8 @@ class AdaptiveController:
     def _begin(self) -> None:
         self._previous: tuple[Stats, float, float] | None = None
         self._size = 0.0
-        self._search: tuple[Search, Step[NoReturn]] | None = None
+        self._search = Search()
+        self._steps: Step[NoReturn] | None = None
         self._latency = 0.0  # of a job, roughly; 0 until one has ended
         self._busy_seconds = 0.0  # that workers have spent since a job last ended
         self._silence = 0.0  # seconds with a backlog since a job last ended
@@ -75,19 +76,19 @@ class AdaptiveController:
                 begun=stats.running - before.running,
             )
             if (stats.min_workers, stats.max_workers) != (before.min_workers, before.max_workers):
-                self._search = None
-            self._size = self._decide(stats, cycle)
+                self._steps = None
+            self._size = self._decide(stats, cycle, backlog_is_new=before.queued <= 0)
         self._size = min(max(self._size, stats.min_workers), stats.max_workers)
         return round(self._size)
 
-    def _decide(self, stats: Stats, cycle: Sample) -> float:
+    def _decide(self, stats: Stats, cycle: Sample, backlog_is_new: bool) -> float:
         self._keep_time(stats, cycle)
         # Idle workers beside a queue, with no job ending, mean that the pool is paused.
         if stats.queued <= 0 or not (cycle.jobs or stats.running >= max(stats.workers, 1)):
             return self._follow_demand(stats, cycle)
         if not cycle.jobs and self._silence > self._patience(stats):
             return self._relieve_stall(stats, cycle)
-        return self._compare_sizes(stats, cycle)
+        return self._compare_sizes(stats, cycle, backlog_is_new)
 
     def _keep_time(self, stats: Stats, cycle: Sample) -> None:
         self._busy_seconds += stats.running * cycle.seconds
@@ -105,7 +106,7 @@ class AdaptiveController:
         return max(3 * self._latency, SHORTEST_STALL * (4 if shrinking else 1))
 
     def _follow_demand(self, stats: Stats, cycle: Sample) -> float:
-        self._search = None
+        self._steps = None
         self._silence = self._next_relief = 0.0
         needed = math.ceil(stats.running * HEADROOM) + 1 if stats.running or cycle.jobs else 0
         if not needed and self._size < 1:
@@ -114,7 +115,7 @@ class AdaptiveController:
         return max(faded, min(needed, self._size))
 
     def _relieve_stall(self, stats: Stats, cycle: Sample) -> float:
-        self._search = None
+        self._steps = None
         workers, wait = stats.workers, min(self._silence, LONGEST_STALL)
         if self._silence < self._next_relief:
             return workers
@@ -128,15 +129,14 @@ class AdaptiveController:
         self._next_relief = self._silence + wait
         return min(wanted, stats.running + stats.queued)
 
-    def _compare_sizes(self, stats: Stats, cycle: Sample) -> int:
-        least = max(stats.min_workers, 1)
-        most = max(min(stats.running + stats.queued, stats.max_workers), least)
-        if self._search is None or stats.workers < self._size:  # else it got the size it wanted
-            search = Search(least, most, self._cpus)
-            self._search = search, search.run(min(max(stats.workers, least), stats.max_workers))
-            size = next(self._search[1])
-            if not cycle.jobs or abs(cycle.begun) > size / 2:
-                return size  # the backlog is younger than this cycle
-        search, steps = self._search
-        search.most = most
-        return steps.send(cycle)
+    def _compare_sizes(self, stats: Stats, cycle: Sample, backlog_is_new: bool) -> int:
+        search = self._search
+        search.least = least = max(stats.min_workers, 1)
+        search.most = max(min(stats.running + stats.queued, stats.max_workers), least)
+        # With fewer workers than it asked for, something else is holding the pool back.
+        if self._steps is None or stats.workers < self._size:
+            self._steps = search.run(min(max(stats.workers, least), stats.max_workers))
+            size = next(self._steps)
+            if backlog_is_new or abs(cycle.begun) > size / 2:  # the cycle was not all at work
+                return size
+        return self._steps.send(cycle)

@@ -23,7 +23,7 @@ class LoadLevel(NamedTuple("LoadLevel", [("load", float), ("growth", float)])):
 def _share(value: object, name: str) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"a level's {name} must be a number, not {value!r}")
-    if not (value <= 1 and float(value) >= 0):
+    if not (value <= 1 and not value < 0):
         raise ValueError(f"a level's {name} must be from 0 to 1, not {value!r}")
     return float(value)
 

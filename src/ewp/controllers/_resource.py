@@ -22,6 +22,8 @@ class ResourceController:
     Workers come back gradually, or the process would go straight over again. One always stays.
     """
 
+    _allowance: float
+
     def __init__(
         self,
         inner: PoolController,

@@ -93,8 +93,8 @@ def advantage(trial: Sample, best: Sample) -> float:
     growth = math.log(large.size / small.size)
     # CPU time is far steadier than throughput, and tells a real gain from a lucky cycle.
     starved = small.cores >= BUSY and large.cores < small.cores * math.exp(0.1 * growth)
-    price = WORTHWHILE_WITHOUT_CPU * growth + doubt(small, large) if starved else WORTHWHILE * growth
-    gain = math.log(large.rate / small.rate) - price
+    price = WORTHWHILE_WITHOUT_CPU if starved else WORTHWHILE
+    gain = math.log(large.rate / small.rate) - price * growth
     return gain if large is trial else -gain
 
 
@@ -107,6 +107,12 @@ def collapsed(sample: Sample, normal: Sample) -> bool:
     """Whether jobs end so much more slowly that there is no need to wait for more of them."""
     expected = normal.pace * sample.seconds
     return expected >= max(3 * normal.size, 12) and sample.jobs < expected / 3
+
+
+def turned_to_cpu(sample: Sample, normal: Sample) -> bool:
+    """Whether a pool that is large for its CPU use has been given jobs that compute far more."""
+    cost, usual = (each.cpu_seconds / max(each.jobs, 1) for each in (sample, normal))
+    return BUSY <= sample.cores < sample.size / 3 and cost > 3 * usual
 
 
 def differ(sample: Sample, normal: Sample) -> bool:
