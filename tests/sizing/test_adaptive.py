@@ -66,7 +66,7 @@ def test_it_overshoots_a_peak_by_little():
 
 def test_cpu_time_of_other_threads_does_not_stop_growth():
     load = Load(lambda running: 0.05, cores=lambda running: 2.0)
-    assert_near_best(Simulation(cpus=2).run(load, 5), load)
+    assert Simulation(cpus=2).run(load, 5)[-1][0] > 200
 
 
 def test_slow_blocking_jobs_get_workers_before_any_ends():
