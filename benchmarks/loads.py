@@ -45,7 +45,7 @@ SCENARIOS = {
             SERVICE: service(latency=0.008, peak=16, steepness=1.5),
         },
         phase=4.5,
-        gap=1.0,
+        gap=1.3,
     ),
     "second": Scenario(
         {
@@ -55,7 +55,7 @@ SCENARIOS = {
             PYTHON: functools.partial(python_work, 130_000),
         },
         phase=5.0,
-        gap=0.4,
+        gap=0.7,
     ),
 }
 
@@ -69,7 +69,7 @@ class Run:
     spans: list = field(default_factory=list)
     """(start, end) of each job."""
     sizes: list = field(default_factory=list)
-    """(moment, threads), which goes on through the gap after the load."""
+    """(moment, threads)."""
 
     def rate(self, since=0.0, until=None):
         """Jobs a second, with each job counted by the share of it that lies in the window."""
@@ -87,8 +87,8 @@ class Run:
         return statistics.mean(size for moment, size in self.sizes if first <= moment <= self.ended)
 
 
-def drive(submit, count_threads, job, seconds, gap=0.0):
-    """Keep a backlog of `job` for `seconds`, and then leave the pool idle for `gap`.
+def drive(submit, count_threads, job, seconds):
+    """Keep a backlog of `job` for `seconds`.
 
     Each job submits its successor, so that no producer competes with the workers.
     """
@@ -106,8 +106,8 @@ def drive(submit, count_threads, job, seconds, gap=0.0):
 
     for _ in range(BACKLOG):
         submit(turn)
-    while len(finished) < BACKLOG or clock() < run.ended + gap:
-        assert clock() < run.ended + gap + 30, "a job was lost"
+    while len(finished) < BACKLOG:
+        assert clock() < run.ended + 30, "a job was lost"
         run.sizes.append((clock(), count_threads()))
         time.sleep(0.025)
     return run

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 TITLES = {
     SLEEP: "Sleeping I/O",
     PYTHON: "Pure Python",
-    NATIVE: "CPU work outside the GIL",
+    NATIVE: "CPU, without the GIL",
     SERVICE: "A service with a peak",
 }
 OURS, BEST, SHADE = "#1f5fbf", "#c2410c", "#f1f3f5"

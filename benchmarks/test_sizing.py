@@ -23,7 +23,7 @@ from peers import STDLIB_DEFAULT_WORKERS, contestant, noop, peers
 MOST = 256
 FIXED_SIZES = [2**n for n in range(MOST.bit_length())]
 SETTLING = 2.0  # seconds that the controller gets after each change of load
-WARM_UP, GLANCE, CLOSE_LOOK = 0.12, 0.4, 1.3  # seconds, for pools that do not search
+WARM_UP, GLANCE = 0.12, 0.4  # seconds, for pools that do not search
 BEST = "best fixed"
 
 pytestmark = pytest.mark.timeout(180)
@@ -34,17 +34,21 @@ class Outcome:
     """Of one load."""
 
     fixed_rates: dict
-    best_rate: float
-    best_size: int
-    """The smallest that comes within 5% of the best."""
     rivals: dict
-    adaptive: Run = None
+    adaptive: Run
+    best_rate: float
+
+    @property
+    def best_size(self):
+        """The smallest that comes within 5% of the best."""
+        top = max(self.fixed_rates.values())
+        return min(size for size, rate in self.fixed_rates.items() if rate >= 0.95 * top)
 
 
-def run_fixed(size, job, seconds):
+def run_fixed(size, job, seconds, count_threads=int):
     with ewp.Pool(size, min_workers=size) as pool:
         pool.start()
-        run = drive(pool.enqueue, lambda: size, job, seconds)
+        run = drive(pool.enqueue, count_threads, job, seconds)
     assert pool.stats().failed == 0
     return run
 
@@ -59,11 +63,7 @@ def run_rivals(job):
 
 def survey(job):
     rates = {size: run_fixed(size, job, GLANCE).rate(WARM_UP) for size in FIXED_SIZES}
-    # The highest of nine short runs is partly luck, so that size runs again.
-    winner = max(rates, key=rates.get)
-    top = rates[winner] = run_fixed(winner, job, CLOSE_LOOK).rate(WARM_UP)
-    smallest = min(size for size, rate in rates.items() if rate >= 0.95 * top)
-    return Outcome(rates, top, smallest, run_rivals(job))
+    return rates, run_rivals(job)
 
 
 @pytest.fixture(scope="module", params=SCENARIOS)
@@ -75,12 +75,20 @@ def scenario(request):
 def contest(scenario):
     """Each load on every fixed size, and then all of them in turn on one adaptive pool."""
     plan = SCENARIOS[scenario]
-    outcomes = {load: survey(job) for load, job in plan.jobs.items()}
+    surveys, outcomes = {load: survey(job) for load, job in plan.jobs.items()}, {}
     with ewp.Pool(MOST, controller=ewp.AdaptiveController()) as pool:
+
+        def workers():
+            return pool.stats().workers
+
         for load, job in plan.jobs.items():
-            outcomes[load].adaptive = drive(
-                pool.enqueue, lambda: pool.stats().workers, job, plan.phase, plan.gap
-            )
+            rates, rivals = surveys[load]
+            run = drive(pool.enqueue, workers, job, plan.phase)
+            # The highest of nine short runs is partly luck, and a CPU's speed drifts,
+            # so that size runs again now, while the adaptive pool has its idle gap.
+            best = run_fixed(max(rates, key=rates.get), job, plan.gap, workers)
+            run.sizes += best.sizes
+            outcomes[load] = Outcome(rates, rivals, run, best.rate(WARM_UP))
     assert pool.stats().completed == pool.stats().pushed
     if scenario == "first" and (path := os.environ.get("EWP_SIZING_PLOT")):
         from sizing_plot import draw
@@ -201,7 +209,7 @@ CONTROLLERS = {"Agile": ewp.AgileController, "Adaptive": ewp.AdaptiveController}
 def enqueue_costs(controller):
     """The two pools take turns, so that the machine's drift falls on both alike."""
     jobs, costs = 2_000_000, {"ewp": [], "no controller": []}
-    for _ in range(9):
+    for _ in range(15):
         for peer, times in costs.items():
             pool = ewp.Pool(controller=CONTROLLERS[controller]() if peer == "ewp" else None)
             enqueue, began = pool.enqueue, time.perf_counter()

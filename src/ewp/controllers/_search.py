@@ -28,8 +28,9 @@ PROBE_STEPS = {UP: (1.12, 1.25, 1.5), DOWN: (0.89, 0.75, 0.5)}
 class Search:
     """`least` and `most` are the sizes that may be tried, and can change between cycles."""
 
-    def __init__(self) -> None:
+    def __init__(self, cpus: int) -> None:
         self.least = self.most = 1
+        self._cpus = cpus
         self._latest: Sample | None = None
         self._normal: Sample | None = None  # the last winner, which outlives a run
         self._tried: dict[int, Sample] = {}
@@ -98,9 +99,10 @@ class Search:
     def _hold(self, best: Sample) -> Step[int]:
         """Returns the size that it had come to, once the load has changed."""
         directions, ties = itertools.cycle(PROBES), {UP: 0, DOWN: 0}
+        seconds = HOLD_SECONDS / 4  # look again soon, in case a passing hiccup misled the search
         while True:
             recent = Sample(best.size)
-            while recent.seconds < HOLD_SECONDS or recent.jobs < 24 * best.size:
+            while recent.seconds < seconds or recent.jobs < 24 * best.size:
                 sample = yield from self._measure(best.size, best)
                 if differ(sample, best):
                     sample = yield from self._measure(best.size, best)
@@ -108,8 +110,10 @@ class Search:
                         self._normal = best
                         return best.size
                 recent += sample
-            self._tried = {recent.size: recent}
+            seconds, self._tried = HOLD_SECONDS, {recent.size: recent}
             direction = DOWN if ties[DOWN] % len(PROBE_STEPS[DOWN]) else next(directions)
+            if direction == UP and recent.computing and recent.cores >= 0.9 * self._cpus:
+                continue
             steps = PROBE_STEPS[direction]
             best = yield from self._climb(recent, steps[ties[direction] % len(steps)])
             # A short step costs little beside a sharp peak, but shows nothing on a gentle slope.
