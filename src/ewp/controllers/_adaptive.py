@@ -51,7 +51,7 @@ class AdaptiveController:
     def _begin(self) -> None:
         self._previous: tuple[Stats, float, float] | None = None
         self._size = 0.0
-        self._search = Search(self._cpus)
+        self._search = Search()
         self._steps: Step[NoReturn] | None = None
         self._latency = 0.0  # of a job, roughly; 0 until one has ended
         self._busy_seconds = 0.0  # that workers have spent since a job last ended

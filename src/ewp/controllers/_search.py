@@ -28,9 +28,8 @@ PROBE_STEPS = {UP: (1.12, 1.25, 1.5), DOWN: (0.89, 0.75, 0.5)}
 class Search:
     """`least` and `most` are the sizes that may be tried, and can change between cycles."""
 
-    def __init__(self, cpus: int) -> None:
+    def __init__(self) -> None:
         self.least = self.most = 1
-        self._cpus = cpus
         self._latest: Sample | None = None
         self._normal: Sample | None = None  # the last winner, which outlives a run
         self._tried: dict[int, Sample] = {}
@@ -112,8 +111,6 @@ class Search:
                 recent += sample
             seconds, self._tried = HOLD_SECONDS, {recent.size: recent}
             direction = DOWN if ties[DOWN] % len(PROBE_STEPS[DOWN]) else next(directions)
-            if direction == UP and recent.computing and recent.cores >= 0.9 * self._cpus:
-                continue
             steps = PROBE_STEPS[direction]
             best = yield from self._climb(recent, steps[ties[direction] % len(steps)])
             # A short step costs little beside a sharp peak, but shows nothing on a gentle slope.
