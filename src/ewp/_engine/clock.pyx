@@ -214,6 +214,7 @@ cdef class Clock:
             for _fired in range(1024):
                 if not self.fire_next(moment):
                     break
+                orders_seen = -1  # what it set off is likely to need another timer soon
             self.lock.acquire()
             # An early wake_at stands even if its timer is gone, so that a stream of
             # short timeouts which never fire does not wake this thread for each one.

@@ -133,5 +133,7 @@ def _stores(locker: Locker | None) -> tuple[KeyTable, Locker | None]:
     """The table where this process's jobs line up, and the locker that the first must then ask."""
     if type(locker) is MemoryLocker:
         return locker._table, None
+    if isinstance(locker, type):  # it would pass for an instance
+        raise TypeError(f"locker must be a Locker, not the class {locker.__name__}")
     _checks.optional_instance(locker, "locker", Locker)
     return shared_keys, locker

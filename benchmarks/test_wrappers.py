@@ -1,0 +1,186 @@
+"""Wrappers against the stdlib with tenacity, backoff and locks; and their cost at scale."""
+
+import gc
+import threading
+import time
+import tracemalloc
+from collections import defaultdict
+from contextlib import contextmanager
+from itertools import repeat
+
+import pytest
+
+import ewp
+from ewp._core import system_clock
+from peers import contestant, identity, noop, peers
+
+
+def with_tenacity(fn, wait):
+    tenacity = pytest.importorskip("tenacity")
+    return tenacity.retry(stop=tenacity.stop_after_attempt(3), wait=tenacity.wait_fixed(wait))(fn)
+
+
+@pytest.mark.row("2,000 jobs of 1 ms on 8 workers, a fifth backing off 100 ms", tenacity=10)
+@peers("tenacity")
+def test_backoff(race, peer):
+    jobs = 2000
+
+    @contextmanager
+    def arrange():
+        to_fail = set(range(0, jobs, 5))
+
+        def work(number):
+            time.sleep(0.001)
+            if number in to_fail:
+                to_fail.remove(number)
+                raise OSError
+            return number
+
+        job = ewp.retry(3, backoff=0.1)(work) if peer == "ewp" else with_tenacity(work, 0.1)
+        results = []
+        with contestant("ewp" if peer == "ewp" else "stdlib", 8).pool as pool:
+            yield lambda: results.extend(
+                future.result() for future in [pool.submit(job, n) for n in range(jobs)]
+            )
+        assert results == list(range(jobs))
+        assert not to_fail
+
+    race(arrange, jobs, rounds=5 if peer == "ewp" else 1)
+
+
+@pytest.mark.row("500 jobs of 2 ms on distinct keys, behind 500 on one key", stdlib=5)
+@peers("stdlib")
+def test_hot_key(race, peer):
+    @contextmanager
+    def arrange():
+        locks, busy = defaultdict(threading.Lock), set()
+
+        def work(key):
+            assert key not in busy
+            busy.add(key)
+            time.sleep(0.002)
+            busy.remove(key)
+            return key
+
+        def locked(key):
+            with locks[key]:
+                return work(key)
+
+        def run():
+            hot.extend(pool.submit(job, "hot") for _ in range(500))
+            results.extend(future.result() for future in [pool.submit(job, n) for n in range(500)])
+
+        job = ewp.no_overlap(identity)(work) if peer == "ewp" else locked
+        hot, results = [], []
+        with contestant(peer, 8).pool as pool:
+            yield run
+        assert results == list(range(500))
+        assert [future.result() for future in hot] == ["hot"] * 500
+
+    race(arrange, 500, rounds=3)
+
+
+@pytest.mark.row("a direct call under retry that succeeds", backoff=3, tenacity=15)
+@peers("backoff", "tenacity")
+def test_direct_call(race, peer):
+    calls = 20_000
+    if peer == "backoff":
+        backoff = pytest.importorskip("backoff")
+        fn = backoff.on_exception(backoff.expo, Exception, max_tries=3)(identity)
+    else:
+        fn = ewp.retry(3)(identity) if peer == "ewp" else with_tenacity(identity, 1)
+
+    @contextmanager
+    def arrange():
+        results = []
+        yield lambda: results.extend(map(fn, range(calls)))
+        assert results == list(range(calls))
+
+    race(arrange, calls)
+
+
+@pytest.mark.row("a no-op under retry and timeout, against a bare one, {jobs:,} jobs", stdlib=3)
+@pytest.mark.parametrize("jobs", [5_000, 50_000])
+@peers("stdlib")
+def test_pooled_no_op(race, peer, jobs):
+    fn = ewp.retry(3)(ewp.timeout(30)(noop)) if peer == "ewp" else noop
+
+    @contextmanager
+    def arrange():
+        pool = contestant(peer)
+
+        def run():
+            submit = pool.pool.submit
+            for _ in repeat(None, jobs):
+                submit(fn)
+            pool.finish()
+
+        yield run
+        pool.check(jobs)
+
+    race(arrange, jobs)
+
+
+@contextmanager
+def waiting_jobs(kind, jobs):
+    """Yields a function that submits that many jobs which must wait, and one that ends them."""
+    gate, futures = threading.Event(), []
+    pool = ewp.Pool(8, capacity=None)
+    in_line = ewp.no_overlap("key")(noop)
+    pool.enqueue(ewp.no_overlap("key")(gate.wait))
+    timers = system_clock.pending
+
+    def submit():
+        if kind == "delayed":
+            futures.extend(pool.submit_after(1000 + n * 7919 % 1000, noop) for n in range(jobs))
+        else:
+            futures.extend(pool.submit(in_line) for _ in range(jobs))
+        assert pool.stats().waiting == jobs
+        assert pool.stats().workers <= 2
+        assert sum(thread.name == "ewp-timers" for thread in threading.enumerate()) <= 1
+
+    def end():
+        gate.set()
+        if kind == "delayed":
+            assert all(future.cancel() for future in futures)
+        pool.join()
+
+    yield submit, end
+    stats = pool.stats()
+    assert (stats.cancelled if kind == "delayed" else stats.completed - 1) == jobs
+    assert system_clock.pending <= timers
+    pool.shutdown()
+
+
+# In these rows ewp has 1,000,000 jobs, and its peer is itself with 100,000. Level is 1x.
+SIZES = {"ewp": 1_000_000, "ewp with 100,000": 100_000}
+KINDS = pytest.mark.parametrize("kind", ["delayed", "waiting for one key"])
+
+
+@pytest.mark.row("1,000,000 jobs {kind}: time each", **{"ewp with 100,000": 0.5})
+@KINDS
+@pytest.mark.parametrize("peer", SIZES)
+def test_time_at_scale(race, peer, kind):
+    @contextmanager
+    def arrange():
+        with waiting_jobs(kind, SIZES[peer]) as (submit, end):
+            yield lambda: (submit(), end())
+
+    race(arrange, SIZES[peer], rounds=1 if peer == "ewp" else 3)
+
+
+@pytest.mark.row("1,000,000 jobs {kind}: memory each", **{"ewp with 100,000": 0.9})
+@KINDS
+@pytest.mark.parametrize("peer", SIZES)
+def test_memory_at_scale(record, peer, kind):
+    with waiting_jobs(kind, SIZES[peer]) as (submit, end):
+        gc.disable()  # it only slows the tracing down
+        tracemalloc.start()
+        try:
+            submit()
+            size, _peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+            gc.enable()
+        end()
+    record(size / SIZES[peer], "bytes")

@@ -1,0 +1,102 @@
+import pytest
+
+import ewp
+from ewp import CircuitOpen, JobTimeout, circuit_breaker
+from support import PATIENCE, identity, throw
+
+
+@pytest.fixture
+def pool(make_pool, clock):
+    return make_pool(4, clock=clock)
+
+
+@pytest.fixture
+def outcome(pool):
+    def outcome(fn, *args):
+        future = pool.submit(fn, *args)
+        return type(future.exception()) if future.exception(PATIENCE) else future.result()
+
+    return outcome
+
+
+def test_only_failures_in_a_row_open_it(call, scripted):
+    script = scripted(OSError(), "fine", OSError(), OSError(), "never")
+    fn = circuit_breaker(2)(script)
+    with pytest.raises(OSError):
+        call(fn)
+    assert call(fn) == "fine"
+    for kind in (OSError, OSError, CircuitOpen, CircuitOpen):
+        with pytest.raises(kind):
+            call(fn)
+    assert len(script.calls) == 4
+
+
+def test_one_probe_closes_it(pool, outcome, clock, gate, stuck):
+    breaker = circuit_breaker(1, 30)
+    assert outcome(breaker(throw), OSError()) is OSError
+    clock.advance(29)
+    assert outcome(breaker(identity), 1) is CircuitOpen
+    clock.advance(1)
+    probe = pool.submit(breaker(stuck))
+    stuck.arrived()
+    assert outcome(breaker(identity), 1) is CircuitOpen
+    gate.set()
+    assert probe.result(PATIENCE) == "late"
+    assert outcome(breaker(identity), 1) == 1
+
+
+def test_a_failed_probe_starts_another_cooldown(outcome, clock, scripted):
+    fn = circuit_breaker(2, 30)(scripted(OSError(), OSError(), OSError(), "fine"))
+    assert [outcome(fn), outcome(fn)] == [OSError] * 2
+    clock.advance(30)
+    assert [outcome(fn), outcome(fn)] == [OSError, CircuitOpen]
+    clock.advance(30)
+    assert outcome(fn) == "fine"
+
+
+def test_a_cancelled_probe_makes_way_for_another(pool, outcome, clock, settle):
+    breaker = circuit_breaker(1, 30)
+    outcome(breaker(throw), OSError())
+    clock.advance(30)
+    probe = pool.submit(breaker(ewp.retry()(throw)), OSError())
+    settle(pool, 1)
+    assert probe.cancel()
+    assert outcome(breaker(identity), 1) == 1
+
+
+def test_a_probe_that_hangs_does_not_keep_it_open(pool, outcome, clock, stuck):
+    breaker = circuit_breaker(1, 30)
+    outcome(breaker(throw), OSError())
+    clock.advance(30)
+    probe = pool.submit(breaker(ewp.timeout(1)(stuck)))
+    stuck.arrived()
+    clock.advance(1)
+    assert isinstance(probe.exception(PATIENCE), JobTimeout)
+    clock.advance(30)
+    assert outcome(breaker(identity), 1) == 1
+
+
+def test_a_success_from_before_does_not_close_it(pool, outcome, gate, stuck):
+    breaker = circuit_breaker(1)
+    early = pool.submit(breaker(stuck))
+    stuck.arrived()
+    outcome(breaker(throw), OSError())
+    gate.set()
+    early.result(PATIENCE)
+    assert outcome(breaker(identity), 1) is CircuitOpen
+
+
+@pytest.mark.parametrize("inner", [identity, ewp.no_overlap(), ewp.unique(identity)])
+def test_jobs_that_were_queued_fail_fast_too(timed_pool, scripted, inner):
+    script = scripted(OSError())
+    fn = circuit_breaker(2)(inner(ewp.retry(1)(script)))
+    timed_pool.pause()
+    futures = [timed_pool.submit(fn, number) for number in range(5)]
+    timed_pool.resume()
+    assert [type(f.exception(PATIENCE)) for f in futures] == [OSError] * 2 + [CircuitOpen] * 3
+
+
+def test_other_errors_do_not_count(outcome):
+    fn = circuit_breaker(1, on=OSError)(throw)
+    kinds = [KeyError, ewp.Duplicate, OSError]
+    assert [outcome(fn, kind()) for kind in [*kinds, KeyError]] == [*kinds, CircuitOpen]
