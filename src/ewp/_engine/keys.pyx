@@ -118,6 +118,7 @@ cdef class KeyTable:
 
     cdef Place new_place(self, Task job, Py_ssize_t limit):
         cdef Place place = Place.__new__(Place)
+        PyObject_GC_UnTrack(<void*>place)  # it is in no cycle that outlasts its turn
         place.table, place.limit, place.forks, place.started = self, limit, forks, NEVER
         place.clock = real_clock if job is None else job.clock
         if job is not None:
@@ -155,7 +156,7 @@ cdef class KeyTable:
                     return True
                 stale = line.lingering
             if waiter is not None:
-                turn = plain_future()
+                turn = new_future(None)
             elif stale is not None and (
                 stale.clock is not place.clock or stale.until <= stale.clock.read()
             ):  # its timer is late, or belongs to the clock of an earlier test

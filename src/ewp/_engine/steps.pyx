@@ -1,6 +1,13 @@
 # The interpreter of wrappers' steps, for pooled and direct calls alike. It never waits:
 # it says what the task needs next, and task.pyx or direct.pyx sees to that.
 
+cdef extern from "Python.h":
+    object PyList_New(Py_ssize_t size)
+    void Py_SET_SIZE(PyObject* items, Py_ssize_t size)
+
+cdef enum:
+    USUAL_DEPTH = 4
+
 cdef enum Need:
     TO_WAIT  # for `awaited`
     A_WORKER
@@ -17,6 +24,18 @@ cdef class Nap(Timer):
     cdef int fire(self) except -1:
         self.over.set_bits(1)
         return (<Task>self.target).wake()
+
+
+@cython.final
+@cython.internal
+@cython.no_gc
+cdef class Waker:
+    """A done-callback. A bound method would cost the collector time for each waiting job."""
+
+    cdef Task task
+
+    def __call__(self, _future):
+        self.task.wake()
 
 
 @cython.final
@@ -89,10 +108,10 @@ cdef int resume_innermost(Task task) except -1:
     cdef int status
     top = task.stack[-1]
     if type(top) is Scope:
-        close_scope(task, task.stack.pop())
+        close_scope(task, pop_step(task))
         return 0
     if not PyGen_Check(top):
-        end_hook(task, task.stack.pop())
+        end_hook(task, pop_step(task))
         return 0
     task.stepper, task.layer = role(), len(task.stack) - 1
     if task.error is None:
@@ -108,7 +127,7 @@ cdef int resume_innermost(Task task) except -1:
         status = throw_into(task, top)
     task.stepper = NULL
     if status != PYGEN_NEXT:
-        task.stack.pop()
+        pop_step(task)
     elif task.step is None:
         raise TypeError("a step must be a Call, a Scope, a Future or a duration, not None")
     return 0
@@ -180,10 +199,24 @@ cdef bint take_call(Task task, Worker worker, bint may_call, Need* need) except 
 
 cdef inline int push_step(Task task, object steps) except -1:
     if task.stack is None:
-        task.stack = [steps]
-    else:
-        task.stack.append(steps)
+        stack = PyList_New(USUAL_DEPTH)
+        Py_SET_SIZE(<PyObject*>stack, 0)
+        PyObject_GC_UnTrack(<void*>stack)  # it is empty by the time its task can be garbage
+        task.stack = <list>stack
+    task.stack.append(steps)
     return 0
+
+
+cdef inline object pop_step(Task task):
+    """Unlike `list.pop`, this never reallocates."""
+    cdef list stack = task.stack
+    cdef Py_ssize_t last = len(stack) - 1
+    cdef PyObject* top
+    with cython.critical_section(stack):
+        top = PySequence_Fast_ITEMS(stack)[last]
+        PySequence_Fast_ITEMS(stack)[last] = NULL
+        Py_SET_SIZE(<PyObject*>stack, last)
+    return checked(top)
 
 
 cdef inline void take_result(Task task, PyObject* result) noexcept:
@@ -199,6 +232,7 @@ cdef int sleep_for(Task task, int64_t duration) except -1:
     if not duration:
         return 0
     cdef Nap timer = Nap.__new__(Nap)
+    PyObject_GC_UnTrack(<void*>timer)  # only its clock and its waiting task ever hold it
     timer.target = task
     task.clock.arm(timer, min(task.clock.read() + duration, NEVER))
     task.awaited = timer
@@ -206,9 +240,10 @@ cdef int sleep_for(Task task, int64_t duration) except -1:
 
 
 cdef int wait_for(Task task, object future) except -1:
-    task.awaited = future
+    cdef Waker waker = Waker.__new__(Waker)
+    waker.task, task.awaited = task, future
     if not future.done():
-        future.add_done_callback(task._wake)
+        future.add_done_callback(waker)
     return 0
 
 
@@ -299,7 +334,7 @@ cdef void unwind(Task task, Py_ssize_t depth) noexcept:
     stop_waiting(task)
     task.step = task.value = task.error = None
     while task.stack is not None and len(task.stack) > depth:
-        top = task.stack.pop()
+        top = pop_step(task)
         if type(top) is Scope:
             close_scope(task, top)
         elif not PyGen_Check(top):

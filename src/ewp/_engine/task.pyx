@@ -75,9 +75,6 @@ cdef class Task(Job):
         else:
             after_stray(self, callback)
 
-    def _wake(self, _future):
-        self.wake()
-
     def _stop(self):
         self.stop()
 
@@ -132,6 +129,7 @@ cdef class Task(Job):
         cdef Wrapped wrapped
         self.seat = IN_LANE
         self.step = self
+        PyObject_GC_UnTrack(<void*>self)  # it cannot be garbage until it has ended
         try:
             with cython.critical_section(self):
                 self.engine.tasks[self] = None
@@ -376,6 +374,7 @@ cdef class Task(Job):
         with cython.critical_section(future):
             future.task = None
         self.future = self.context = self.variables = None
+        PyObject_GC_Track(<void*>self)
         return future
 
 
