@@ -1,23 +1,26 @@
 """Wrappers against the stdlib with tenacity, backoff and locks; and their cost at scale."""
 
-import gc
+import subprocess
+import sys
 import threading
 import time
-import tracemalloc
 from collections import defaultdict
 from contextlib import contextmanager
 from itertools import repeat
+from pathlib import Path
 
+import psutil
 import pytest
 
 import ewp
 from ewp._core import system_clock
 from peers import contestant, identity, noop, peers
 
+tenacity = pytest.importorskip("tenacity")
 
-def with_tenacity(fn, wait):
-    tenacity = pytest.importorskip("tenacity")
-    return tenacity.retry(stop=tenacity.stop_after_attempt(3), wait=tenacity.wait_fixed(wait))(fn)
+
+def tenacity_policy(wait):
+    return {"stop": tenacity.stop_after_attempt(3), "wait": tenacity.wait_fixed(wait)}
 
 
 @pytest.mark.row("2,000 jobs of 1 ms on 8 workers, a fifth backing off 100 ms", tenacity=10)
@@ -36,7 +39,10 @@ def test_backoff(race, peer):
                 raise OSError
             return number
 
-        job = ewp.retry(3, backoff=0.1)(work) if peer == "ewp" else with_tenacity(work, 0.1)
+        def under_tenacity(number):  # threads that share one decorator race on its statistics
+            return tenacity.Retrying(**tenacity_policy(0.1))(work, number)
+
+        job = ewp.retry(3, backoff=0.1)(work) if peer == "ewp" else under_tenacity
         results = []
         with contestant("ewp" if peer == "ewp" else "stdlib", 8).pool as pool:
             yield lambda: results.extend(
@@ -81,6 +87,7 @@ def test_hot_key(race, peer):
 
 
 @pytest.mark.row("a direct call under retry that succeeds", backoff=3, tenacity=15)
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:backoff")
 @peers("backoff", "tenacity")
 def test_direct_call(race, peer):
     calls = 20_000
@@ -88,7 +95,11 @@ def test_direct_call(race, peer):
         backoff = pytest.importorskip("backoff")
         fn = backoff.on_exception(backoff.expo, Exception, max_tries=3)(identity)
     else:
-        fn = ewp.retry(3)(identity) if peer == "ewp" else with_tenacity(identity, 1)
+        fn = (
+            ewp.retry(3)(identity)
+            if peer == "ewp"
+            else tenacity.retry(**tenacity_policy(1))(identity)
+        )
 
     @contextmanager
     def arrange():
@@ -152,6 +163,16 @@ def waiting_jobs(kind, jobs):
     pool.shutdown()
 
 
+def bytes_per_job(kind, jobs):
+    process = psutil.Process()
+    with waiting_jobs(kind, jobs) as (submit, end):
+        before = process.memory_info().rss
+        submit()
+        growth = process.memory_info().rss - before
+        end()
+    return growth / jobs
+
+
 # In these rows ewp has 1,000,000 jobs, and its peer is itself with 100,000. Level is 1x.
 SIZES = {"ewp": 1_000_000, "ewp with 100,000": 100_000}
 KINDS = pytest.mark.parametrize("kind", ["delayed", "waiting for one key"])
@@ -173,14 +194,7 @@ def test_time_at_scale(race, peer, kind):
 @KINDS
 @pytest.mark.parametrize("peer", SIZES)
 def test_memory_at_scale(record, peer, kind):
-    with waiting_jobs(kind, SIZES[peer]) as (submit, end):
-        gc.disable()  # it only slows the tracing down
-        tracemalloc.start()
-        try:
-            submit()
-            size, _peak = tracemalloc.get_traced_memory()
-        finally:
-            tracemalloc.stop()
-            gc.enable()
-        end()
-    record(size / SIZES[peer], "bytes")
+    # A fresh process has no freed memory to hide the growth in.
+    source = f"from test_wrappers import *; print(bytes_per_job({kind!r}, {SIZES[peer]}))"
+    output = subprocess.check_output([sys.executable, "-c", source], cwd=Path(__file__).parent)
+    record(float(output), "bytes")

@@ -8,8 +8,10 @@ holds a worker.
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 from html.parser import HTMLParser
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import urljoin, urlsplit
 from urllib.request import ProxyHandler, build_opener
@@ -59,9 +61,9 @@ class Links(HTMLParser):
             self.targets.append(target)
 
 
-def crawl(start: str) -> tuple[dict[str, str], dict[str, BaseException]]:
+def crawl(start: str) -> tuple[list[tuple[str, str]], dict[str, BaseException]]:
     """The pages that can be reached from `start` on its host, and the errors of the rest."""
-    pages: dict[str, str] = {}
+    pages: list[tuple[str, str]] = []
     errors: dict[str, BaseException] = {}
 
     def note(error: BaseException, job: ewp.Job | None) -> None:
@@ -69,7 +71,7 @@ def crawl(start: str) -> tuple[dict[str, str], dict[str, BaseException]]:
 
     def follow(page: str) -> None:
         url = ewp.current_job().args[0]
-        pages[url] = page
+        pages.append((url, page))
         for target in Links(page).targets:
             if host_of(link := urljoin(url, target)) == host_of(start):
                 pool.enqueue(visit, link)
@@ -88,6 +90,10 @@ class Site(ThreadingHTTPServer):
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), Page)
         self.requests: Counter[str] = Counter()
+
+    def finish_request(self, *args: Any) -> None:
+        with suppress(ConnectionError):  # the crawler hangs up on errors and on slow pages
+            super().finish_request(*args)
 
 
 class Page(BaseHTTPRequestHandler):
