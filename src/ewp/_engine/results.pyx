@@ -20,9 +20,8 @@ def start_map(Submitter pool not None, fn, tuple iterables not None, *, window=N
     stream.ordered = ordered
     cdef int64_t deadline = deadline_in(timeout, "timeout", True)
     cdef int64_t total = -1 if stream.engine.drop_in else shortest_length(iterables)
-    kind = Results if total < 0 else SizedResults
-    cdef Results results = kind.__new__(kind)
-    results.stream, results.pool, results.total, results.deadline = stream, pool, total, deadline
+    cdef Results results = Results(stream) if total < 0 else SizedResults(stream)
+    results.pool, results.total, results.deadline = pool, total, deadline
     results.lazy, results.return_exceptions = lazy, return_exceptions
     results.window = NEVER if window is None else min(window, NEVER)
     results.slack = min(results.window // 16, <int64_t>LARGEST_FEED) if lazy else 0
@@ -77,8 +76,8 @@ cdef class Results:
     cdef Word busy, closed
     cdef object __weakref__
 
-    def __init__(self):
-        raise TypeError("Results are made by map and imap")
+    def __cinit__(self, Stream stream not None):
+        self.stream = stream
 
     def __del__(self):
         # As with the stdlib, a map whose results nobody asks for still runs.
@@ -87,6 +86,9 @@ cdef class Results:
 
     def __iter__(self):
         return self
+
+    def __length_hint__(self):
+        return self.stream.fed - self.stream.read if self.source is None else NotImplemented
 
     def __enter__(self):
         return self
@@ -249,7 +251,7 @@ cdef class Results:
         finally:
             for index in range(count):
                 Py_XDECREF(items[index])
-        return call_for_worker(stream.engine)
+        return summon_worker(stream.engine)
 
 
 @cython.final
