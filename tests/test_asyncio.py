@@ -116,6 +116,15 @@ def test_the_loop_is_woken_once_for_many_completions(pool):
         runner.run(main())
 
 
+def test_every_run_gives_other_tasks_a_turn(run, pool):
+    @run
+    async def main():
+        for number in range(500):
+            turns = []
+            asyncio.get_running_loop().call_soon(turns.append, number)
+            assert [await pool.run(identity, number)] == turns
+
+
 def test_cancelling_the_task_cancels_the_job_or_its_token(run, make_pool):
     pool, stopped = make_pool(1), []
 

@@ -72,11 +72,13 @@ _inboxes: WeakValueDictionary[int, _Inbox] = WeakValueDictionary()
 class _Waiter:
     """Watches a future as `concurrent.futures.wait` does, so a job can await its own child."""
 
-    __slots__ = ("inbox", "wakeup")
+    __slots__ = ("inbox", "is_alone", "wakeup")
 
     def __init__(self) -> None:
         loop = asyncio.get_running_loop()
-        if (inbox := _inboxes.get(id(loop))) is None:
+        inbox = _inboxes.get(id(loop))
+        self.is_alone = inbox is None
+        if inbox is None:
             inbox = _inboxes[id(loop)] = _Inbox(loop)
         self.inbox = inbox
         self.wakeup: asyncio.Future[None] = loop.create_future()
@@ -93,10 +95,12 @@ async def outcome_of(future: Future[T], *, interrupt: bool = True) -> T:
         waiter = _Waiter()
         waiters: Any = future._waiters
         try:
-            waiter.inbox.expect(future)
+            if waiter.is_alone:  # there are no other jobs to gather with this one
+                future._linger()
+            else:
+                waiter.inbox.expect(future)
             waiters.append(waiter)
-            if not future.done():
-                await waiter.wakeup
+            await (asyncio.sleep(0) if future.done() else waiter.wakeup)
         except asyncio.CancelledError:
             if interrupt:
                 future.interrupt()
@@ -197,6 +201,8 @@ async def run(
         offer = partial(copy_context().run, engine.offer, fn, args, kwargs)
         future = await _submit_in_turn(engine, offer)
     try:
+        if future.done():  # a loop of quick jobs must not starve other tasks
+            await asyncio.sleep(0)
         return await outcome_of(future)
     finally:
         del future  # as in `outcome_of`
