@@ -292,6 +292,13 @@ def test_a_cancelled_ashutdown_goes_on_and_loses_no_leftovers(run, full_pool, ga
         assert [job.fn for job in (await full_pool.ashutdown()).unstarted] == [noop]
 
 
+def test_a_cancelled_ashutdown_keeps_its_timeout(run, full_pool):
+    @run
+    async def main():
+        await cancel(await started(full_pool.ashutdown(timeout=0.1)))
+        await until(lambda: full_pool.stats().cancelled)
+
+
 def test_async_with(run, make_pool, gate):
     @run
     async def main():

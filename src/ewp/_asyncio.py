@@ -11,6 +11,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from contextvars import copy_context
 from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -89,8 +90,8 @@ class _Waiter:
     add_exception = add_cancelled = add_result
 
 
-async def outcome_of(future: Future[T], *, interrupt: bool = True) -> T:
-    """The job's value or error. If the task is cancelled, `interrupt` passes that on."""
+async def outcome_of(future: Future[T]) -> T:
+    """The job's value or error. Cancelling the task cancels the job, or else its token."""
     if not future.done():
         waiter = _Waiter()
         waiters: Any = future._waiters
@@ -102,8 +103,7 @@ async def outcome_of(future: Future[T], *, interrupt: bool = True) -> T:
             waiters.append(waiter)
             await (asyncio.sleep(0) if future.done() else waiter.wakeup)
         except asyncio.CancelledError:
-            if interrupt:
-                future.interrupt()
+            future.interrupt()
             raise
         finally:
             waiters.remove(waiter)
@@ -214,13 +214,20 @@ async def shutdown(
     """If the task is cancelled, the shutdown goes on, and a later one returns its leftovers."""
     if not wait or supervisor.engine.inside:
         return supervisor.shutdown(wait, cancel_futures, timeout)
-    supervisor.engine.close()
-    ending = stand_in(supervisor.shutdown, wait, cancel_futures, timeout)
-    try:
-        return await outcome_of(ending, interrupt=False)
+    if timeout is None:
+        timeout = supervisor.shutdown_timeout
+    began = monotonic()
+    if cancel_futures:
+        supervisor.engine.close()
+        supervisor._unclaimed.append(supervisor.engine.cancel_all(False)[0])
+    supervisor.close()
+    try:  # the spare thread only waits, so it never holds leftovers that nobody will take
+        await outcome_of(stand_in(supervisor._wait, timeout))
     except asyncio.CancelledError:
-        ending.add_done_callback(lambda _: supervisor._unclaimed.append(ending.result().unstarted))
+        if timeout is not None:
+            supervisor._terminate_after(max(began + timeout - monotonic(), 0))
         raise
+    return supervisor.shutdown(True, False, 0)
 
 
 async def leave(supervisor: Supervisor, error: BaseException | None) -> None:

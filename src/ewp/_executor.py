@@ -53,7 +53,9 @@ class _StdlibSupervisor(Supervisor):
         worker.serve()
 
     def refusal(self) -> BaseException:
-        return stdlib.BrokenThreadPool(self.broken) if self.broken else super().refusal()
+        if self.broken:
+            return stdlib.BrokenThreadPool(self.broken)
+        return RuntimeError(*super().refusal().args)  # programs look for this very name in logs
 
     def report(self, error: BaseException, job: Job | None) -> None:
         if not (self.broken and isinstance(error, stdlib.BrokenThreadPool)):
@@ -137,6 +139,10 @@ class ThreadPoolExecutor(Submitter, stdlib.ThreadPoolExecutor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Refuse new jobs. With `wait`, return once the accepted ones have ended."""
+        if cancel_futures:
+            # The stdlib's `submit` waits for a new thread, so its first job is not cancelled.
+            for thread in self._supervisor.engine.threads():
+                threading.Event.wait(thread._started)  # type: ignore[attr-defined]
         self._supervisor.shutdown(wait, cancel_futures, None)
 
     def stats(self) -> Stats:

@@ -191,6 +191,7 @@ cdef class Results:
         cdef bint may_block = self.lazy and self.batch == 1
         cdef int64_t began = now() if may_block else 0
         self.input_is_slow = False
+        free_returned_objects()
         while self.source is not None and self.vacancies() > 0 and not self.closed.get():
             self.feed_some(min(self.batch, self.vacancies()))
             if stream.fed >= self.next_breath:  # native input would never let go

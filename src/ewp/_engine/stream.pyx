@@ -11,6 +11,14 @@ cdef enum:
     LARGEST_FEED = 256
 
 cdef object cancelled_item = object()
+cdef object bytecode_noop = eval("lambda: None", {})
+
+
+cdef inline int free_returned_objects() except -1:
+    """Without a GIL, what another thread drops is freed only when its maker next runs bytecode."""
+    if PARALLEL:
+        bytecode_noop()
+    return 0
 
 
 @cython.final
@@ -271,6 +279,8 @@ cdef PyObject* run_further_items(Worker worker, Frame* frame, PyObject* result) 
         result = invoke_isolated(worker, frame)
     worker.pace.since_rest += finished
     worker.hub.counts.released.add(finished)  # the item in hand keeps the pool from draining
+    if result:
+        free_returned_objects()
     return result
 
 
