@@ -1,0 +1,50 @@
+# The deeper checks, for Linux. `model` needs the program spin; the others need only g++.
+
+.PHONY: model tsan asan coverage
+
+PYTEST := $(BIN)/python -m pytest
+SUITE_NEEDS := $(VENV)/has-checks $(TEST_GROUPS:%=$(VENV)/has-%)
+# Most tests wait more than they compute.
+SUITE := --numprocesses=4 $(ARGS)
+
+# $(call instrument,flags) makes a copy of the package in build/<target>, with a core of its own.
+define instrument
+	rm -rf build/$@ && mkdir -p build/$@
+	cp -Rs $(CURDIR)/src/ewp build/$@ && rm -f build/$@/ewp/*.so
+	cd src && $(abspath $(BIN))/cython --cplus --line-directives ewp/_core.pyx -o ../build/$@/core.cpp
+	cd src && g++ -std=c++17 -fwrapv -fPIC -shared $(1) -Iewp/_engine \
+		-I"$$($(abspath $(BIN))/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
+		../build/$@/core.cpp -o ../build/$@/ewp/_core.so
+endef
+
+model: $(VENV)/has-checks
+	$(PYTEST) --noconftest --numprocesses=auto tests/model/check_model.py $(ARGS)
+
+tsan: $(VENV)/has-checks
+	$(PYTEST) --noconftest tests/sanitizers/check_races.py $(ARGS)
+
+# Reports go to files, so that one from a child process counts too. CPython frees little at exit,
+# so leaks are left to the tests. libstdc++ is preloaded for the sanitizer to find its unwinder.
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+REPORTS := $(CURDIR)/build/asan/report
+asan: $(SUITE_NEEDS)
+	$(call instrument,-O0 -g1 $(SANITIZERS))
+	PYTHONPATH=$(CURDIR)/build/asan PYTHONMALLOC=malloc \
+		LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:log_path=$(REPORTS) \
+		UBSAN_OPTIONS=print_stacktrace=1:log_path=$(REPORTS) \
+		$(PYTEST) $(SUITE); status=$$?; ! grep -sh "" $(REPORTS).* && exit $$status
+
+# gcov counts the Cython lines. Cython's own tracing would miss those that run without the GIL,
+# and would call into Python where the engine must not.
+COVERAGE := $(BIN)/python -m coverage
+CYTHON_LINES := --root src --gcov-object-directory src --filter 'src/ewp/.*\.pyx' --merge-lines \
+	--include-internal-functions --gcov-ignore-errors=source_not_found
+coverage: export COVERAGE_RCFILE := $(CURDIR)/tests/coverage.ini
+coverage: export COVERAGE_FILE := $(CURDIR)/build/coverage/python
+coverage: $(SUITE_NEEDS)
+	$(call instrument,-O0 --coverage)
+	PYTHONPATH=$(CURDIR)/build/coverage $(COVERAGE) run -m pytest $(SUITE)
+	$(COVERAGE) combine --quiet
+	$(BIN)/gcovr $(CYTHON_LINES) --fail-under-line 90 build/coverage; status=$$?; \
+		$(COVERAGE) report && exit $$status
