@@ -26,6 +26,9 @@ tsan: $(VENV)/has-checks
 # Reports go to files, so that one from a child process counts too. CPython frees little at exit,
 # so leaks are left to the tests. libstdc++ is preloaded for the sanitizer to find its unwinder.
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+# Left out: the browser, which does not start with the preload; forks, which can copy the
+# sanitizer's allocator while it is locked; and measures and caps of memory, which it distorts.
+UNSANITIZED := --ignore=tests/observing -k "not fork and not memory"
 REPORTS := $(CURDIR)/build/asan/report
 asan: $(SUITE_NEEDS)
 	$(call instrument,-O0 -g1 $(SANITIZERS))
@@ -33,7 +36,7 @@ asan: $(SUITE_NEEDS)
 		LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:log_path=$(REPORTS) \
 		UBSAN_OPTIONS=print_stacktrace=1:log_path=$(REPORTS) \
-		$(PYTEST) $(SUITE); status=$$?; ! grep -sh "" $(REPORTS).* && exit $$status
+		$(PYTEST) $(UNSANITIZED) $(SUITE); status=$$?; ! grep -sh "" $(REPORTS).* && exit $$status
 
 # gcov counts the Cython lines. Cython's own tracing would miss those that run without the GIL,
 # and would call into Python where the engine must not.

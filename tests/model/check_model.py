@@ -14,7 +14,7 @@ DEFAULTS = "THREADS=2 CEILING=2 FLOOR=0 PRODUCERS=1 JOBS=2 TIMEOUTS=0 DEADLINES=
 # Each is a model's name, and the sizes and switches that differ from the defaults.
 SCENARIOS = {
     "growth": "crew TIMEOUTS=1 HAND_OFFS=1 FAILING_STARTS=1",
-    "more jobs than workers": "crew JOBS=3 HAND_OFFS=1",
+    "more jobs than workers": "crew JOBS=3 TIMEOUTS=1",
     "floor": "crew FLOOR=1 TIMEOUTS=1",
     "two producers": "crew PRODUCERS=2 JOBS=1",
     "two producers, last worker": "crew PRODUCERS=2 JOBS=1 THREADS=1 CEILING=1 TIMEOUTS=1",
@@ -33,7 +33,7 @@ SCENARIOS = {
 MUTANTS = [
     ("RUNNABLE_IN_ANNOUNCE", "growth", "no_wake_up_is_lost"),
     ("SUMMON_IN_PASS_ON", "growth", "no_wake_up_is_lost"),
-    ("SUMMON_IN_LEAVE", "growth", "no_wake_up_is_lost"),
+    ("SUMMON_IN_LEAVE", "more jobs than workers", "no_wake_up_is_lost"),
     ("SUMMON_IN_RESUME", "pause", "no_wake_up_is_lost"),
     ("SUMMON_IN_SET_BOUNDS", "raise ceiling", "no_wake_up_is_lost"),
     ("DRAINED_IN_RETIRE", "two producers, last worker", "a_worker_is_alive"),
