@@ -48,6 +48,7 @@ cdef class Engine:
     cdef object staffing
     cdef Word stale  # about how many entries stand for jobs that are gone
     cdef Patience for_jobs, for_room
+    cdef Word turn_began  # when the producer that may spin for room took over
     cdef object __weakref__
 
     def __cinit__(self, host, str name, int64_t ceiling, capacity, idle_timeout, *,
@@ -140,6 +141,11 @@ cdef class Engine:
             fill_to_floor(self, True)
         summon_worker(self)
 
+    def set_capacity(self, capacity):
+        """For a pool that has no jobs yet."""
+        self.hub.counts.capacity = NEVER if capacity is None else capacity
+        self.hub.counts.admit_until.set(0)
+
     def start(self):
         fill_to_floor(self, False)
 
@@ -173,13 +179,6 @@ cdef class Engine:
             return True
         summon_worker(self)  # in case a thread could not be started earlier
         return wait_in_line(&self.hub.joiners, NULL, over, &self.hub, deadline)
-
-    def wait_for_room(self, timeout=None):
-        """Wait until a place is free or the pool is closed. The place is not reserved."""
-        try:
-            return await_room(self, deadline_in(timeout, "timeout", False))
-        finally:
-            offer_room(&self.hub)
 
     def offer(self, fn, tuple args, dict kwargs):
         """As `submit`, but None if the pool is full, which does not count as a refusal."""

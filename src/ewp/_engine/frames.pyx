@@ -87,6 +87,8 @@ cdef inline void run(Worker worker, Frame* frame) noexcept:
     cdef PyObject* result
     cdef Ending ending = COMPLETED
     result = invoke_isolated(worker, frame) if worker.poison is None else NULL
+    if frame.kind == TICKET and not frame.outer:
+        result = run_further_items(worker, frame, result)
     pop_frame(worker, frame)
     if not result or PyCoro_CheckExact(result):
         result = mishap(worker, frame, result, &ending)

@@ -6,7 +6,8 @@ cdef enum:  # in place of a deadline for finding room
 
 cdef enum:
     NO_DELAY = -1
-    ROOM_WORTH_A_TURN = 256
+    AMPLE_ROOM = 256
+    PRODUCERS_TURN = 200 * MICROSECOND
 
 
 cdef bint has_room(void* hub) noexcept nogil:
@@ -15,7 +16,7 @@ cdef bint has_room(void* hub) noexcept nogil:
 
 cdef bint has_ample_room(void* hub) noexcept nogil:
     cdef Counters* counts = &(<Hub*>hub).counts
-    return room(counts) >= min(counts.capacity, <int64_t>ROOM_WORTH_A_TURN)
+    return room(counts) >= min(counts.capacity, <int64_t>AMPLE_ROOM)
 
 
 cdef bint await_room(Engine engine, int64_t deadline) except -1:
@@ -23,10 +24,21 @@ cdef bint await_room(Engine engine, int64_t deadline) except -1:
     cdef int64_t began = now()
     if began >= deadline:
         return False
-    if spin_detached(&engine.for_room, has_ample_room, hub, min(hub.counts.capacity * 8, 2000)):
-        return True
-    cdef bint found = wait_in_line(&hub.producers, &hub.producers_waking, has_room, hub, deadline)
-    learn_patience(&engine.for_room, began)
+    cdef bint found
+    if hub.producers.length.get() and began - engine.turn_began.get() > PRODUCERS_TURN:
+        engine.turn_began.set(began)  # the next in line gets a turn
+    else:
+        hub.producers_waking.add(1)  # a spinner is as good as a producer that has been woken
+        found = spin_detached(
+            &engine.for_room, has_ample_room, hub, min(hub.counts.capacity, 250) * 8
+        )
+        hub.producers_waking.add(-1)
+        if found:
+            return True
+    found = wait_in_line(&hub.producers, &hub.producers_waking, has_room, hub, deadline)
+    # What counts is how soon room came once it was this producer's turn.
+    learn_patience(&engine.for_room, max(began, engine.turn_began.get()))
+    engine.turn_began.set(now())
     return found
 
 

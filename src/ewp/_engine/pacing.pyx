@@ -7,7 +7,7 @@ cdef enum:
     STRIDE_TIME = 40 * MICROSECOND
     TINY_JOB = 1 * MICROSECOND  # below this, workers lose more to cache misses than they gain
     STAND_BY_TIME = 200 * MICROSECOND
-    SPRINT_PROGRESS = 100  # jobs in that time
+    SPRINT_PROGRESS = 40  # jobs in that time
     GATHERING_PAUSE = 8 * MICROSECOND
 
 
@@ -23,8 +23,11 @@ cdef object gil_is_enabled = getattr(sys, "_is_gil_enabled", None)
 
 
 cdef inline void begin_slice(Worker worker) noexcept:
-    worker.pace.slice_began = worker.pace.checked_at = now()
-    worker.pace.stride = worker.pace.countdown = 1
+    cdef Pace* pace = &worker.pace
+    cdef int64_t moment = now()
+    if moment - pace.checked_at > 4 * SLICE:  # the jobs may be of another kind by now
+        pace.stride = pace.countdown = 1
+    pace.slice_began = pace.checked_at = moment
 
 
 cdef void check_pace(Worker worker) noexcept:

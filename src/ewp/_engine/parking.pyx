@@ -14,6 +14,7 @@ cdef enum:
     SPIN_TIME = 60 * MICROSECOND  # above the time that a parked thread takes to wake
     SHORT_WAIT = 250 * MICROSECOND  # after a wait this short, the next is worth a spin
     SELFISH_TIME = 3 * MICROSECOND
+    CROWDED_TIME = 100 * MILLISECOND
     GIL_GRACE = 4 * MICROSECOND
 
 ctypedef bint (*Condition)(void* subject) noexcept nogil
@@ -141,12 +142,15 @@ cdef void line_wake_all(Line* line, Word* in_flight) noexcept nogil:
 # it is held costs a sleep in the kernel, which is what a spin is there to avoid.
 cdef Word gil_seems_free
 cdef Word several_cpus
+cdef Word crowded_until  # giving way has cost a whole time slice lately, so spins do not
 
 
 cdef bint spin(Condition condition, void* subject, int64_t pause) noexcept nogil:
     """Poll for a moment, `pause` apart. The caller is detached."""
     cdef int64_t moment = now(), end = moment + SPIN_TIME, next_poll
     cdef int64_t polite_from = moment + (SELFISH_TIME if several_cpus.get() else 0)
+    if moment < crowded_until.get():
+        polite_from = NEVER
     while not condition(subject):
         if moment >= end:
             return False
@@ -156,6 +160,8 @@ cdef bint spin(Condition condition, void* subject, int64_t pause) noexcept nogil
             moment = now()
         if moment > polite_from:  # the other thread may be waiting for this very CPU
             yield_cpu()
+            if now() - moment > MILLISECOND:
+                crowded_until.set(moment + CROWDED_TIME)
     end = moment + GIL_GRACE
     while not PARALLEL and not gil_seems_free.get() and now() < end:
         relax()

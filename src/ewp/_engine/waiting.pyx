@@ -83,8 +83,7 @@ cdef bint spin_detached(
     Patience* patience, Condition condition, void* subject, int64_t pause
 ) noexcept:
     """Spin, if it has been paying off and no other thread is at it."""
-    cdef bint met = False, quick
-    cdef int64_t began
+    cdef bint met = False
     if patience.hopeless.get() or not patience.spinners.swap_if(0, 1):
         return False
     if patience.to_skip:
@@ -92,15 +91,13 @@ cdef bint spin_detached(
     else:
         with nogil:
             gil_seems_free.set(True)
-            began = now()
             met = spin(condition, subject, pause)
-            quick = now() - began < SHORT_WAIT  # on a busy machine, giving way costs milliseconds
         gil_seems_free.set(False)
-        if met and quick:
-            patience.penalty -= patience.penalty > 0
+        if met:
+            patience.penalty //= 2
         else:
             patience.to_skip = patience.penalty
-            patience.penalty = min(2 * patience.penalty + (1 if quick else 64), 4096)
+            patience.penalty = min(2 * patience.penalty + 1, 255)
     patience.spinners.set(0)
     return met
 
@@ -139,17 +136,17 @@ cdef class Bell:
 
 
 cdef bint wait_in_line(
-    Line* line, Word* in_flight, Condition condition, Hub* hub, int64_t deadline
+    Line* line, Word* in_flight, Condition condition, void* subject, int64_t deadline
 ) except -1:
     """Stand in `line` until `condition` holds (True) or the deadline passes."""
     cdef Bell bell = Bell.__new__(Bell)
     cdef bint at_front = False, woken
     while True:
         line_enter(line, bell.parker, at_front)
-        woken = not condition(hub) and park_detached(bell.parker, deadline)
+        woken = not condition(subject) and park_detached(bell.parker, deadline)
         if (woken or not line_leave(line, bell.parker)) and in_flight:
             in_flight.add(-1)
-        if condition(hub):
+        if condition(subject):
             return True
         if now() >= deadline:
             return False

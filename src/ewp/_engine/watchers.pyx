@@ -221,7 +221,7 @@ cdef class Lookout:
         cdef Hub* hub = &self.engine.hub
         try:
             wait_in_line(
-                &hub.producers, &hub.producers_waking, lookout_may_go, <Hub*><void*>self, NEVER
+                &hub.producers, &hub.producers_waking, lookout_may_go, <void*>self, NEVER
             )
         finally:
             self.called_off.clear_bits(1)

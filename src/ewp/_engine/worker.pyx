@@ -217,6 +217,7 @@ cdef bint has_news(void* hub) noexcept nogil:
 
 cdef void rest(Worker worker) noexcept:
     cdef Hub* hub = worker.hub
+    cdef int64_t began
     forget_stream(worker)
     if worker.scratch and variables_in(worker.scratch)[0] != no_variables:
         drop_scratch(worker)
@@ -232,7 +233,9 @@ cdef void rest(Worker worker) noexcept:
         return
     if not hub.attention.get() and not hub.closing.get():
         start_searching(worker)
+        began = now()
         if spin_detached(&worker.engine.for_jobs, has_news, hub, polling_pause(worker)):
+            worker.pace.checked_at += now() - began  # the pace is that of the jobs alone
             return
     doze(worker)
 
