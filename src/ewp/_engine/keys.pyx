@@ -145,16 +145,17 @@ cdef class KeyTable:
                 place.nested = True
                 return True
             with cython.critical_section(self):
-                if not line.holders:
-                    continue  # it has left the table
-                if line.first is None and line.holders < place.limit:
+                in_table = line.holders > 0
+                if in_table and line.first is None and line.holders < place.limit:
                     line.holders += 1
                     place.line, place.standing = line, HOLDING
                     return True
-                if turn is not None:
+                if in_table and turn is not None:
                     join_line(line, place, turn)
                     return True
                 stale = line.lingering
+            if not in_table:  # out here, as Cython leaks the object on a jump out of its section
+                continue
             if waiter is not None:
                 turn = new_future(None)
             elif stale is not None and (

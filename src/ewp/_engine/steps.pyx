@@ -240,9 +240,13 @@ cdef int sleep_for(Task task, int64_t duration) except -1:
 
 
 cdef int wait_for(Task task, object future) except -1:
-    cdef Waker waker = Waker.__new__(Waker)
-    waker.task, task.awaited = task, future
-    if not future.done():
+    task.awaited = future
+    if type(future) is future_class:
+        if not phase_of(future) & DONE:
+            on_done(future, task)
+    elif not future.done():
+        waker = Waker.__new__(Waker)
+        (<Waker>waker).task = task
         future.add_done_callback(waker)
     return 0
 

@@ -61,17 +61,28 @@ cdef class Stream:
             Py_XDECREF(self.cells[position & self.mask])
         free(self.cells)
 
-    def _deposit(self, int64_t position, future):
-        self.futures.pop(position, None)
-        cdef Ending ending = CANCELLED if future.cancelled() else COMPLETED
-        if type(future) is future_class:
-            outcome = (<FutureCore>future).outcome  # a Failure stays unread
-        else:
-            try:
-                outcome = future.result()
-            except BaseException as error:
-                outcome = new_failure(error)
-        deposit(self, position, retained(<PyObject*>outcome), ending)
+
+@cython.final
+@cython.internal
+cdef class Delivery:
+    """The done-callback of an item that is a whole job."""
+
+    cdef Stream stream
+    cdef int64_t position
+
+    def __call__(self, future):
+        """For a future that is not ewp's."""
+        try:
+            outcome = future.result()
+        except BaseException as error:
+            outcome = new_failure(error)
+        self.deliver(outcome, future.cancelled())
+
+    cdef int deliver(self, object outcome, bint cancelled) except -1:
+        self.stream.futures.pop(self.position, None)
+        cdef Ending ending = CANCELLED if cancelled else COMPLETED
+        deposit(self.stream, self.position, retained(<PyObject*>outcome), ending)
+        return 0
 
 
 cdef traverseproc traverse_fields = (<PyTypeObject*>Stream).tp_traverse
@@ -143,13 +154,17 @@ cdef int feed_as_job(Stream stream, object item, int64_t deadline) except -1:
         future = stream.submit(stream.fn, *args)
     add_done_callback = future.add_done_callback
     cdef int64_t position = stream.fed
-    callback = partial(stream._deposit, position)
+    cdef Delivery delivery = Delivery.__new__(Delivery)
+    delivery.stream, delivery.position = stream, position
     stream.futures[position] = future
     stream.lock.acquire()
     stream.cells[position & stream.mask] = NULL
     stream.claimed = stream.admitted = stream.fed = position + 1
     stream.lock.release()
-    add_done_callback(callback)
+    if type(future) is future_class:
+        on_done(future, delivery)
+        return raise_deferred()
+    add_done_callback(delivery)
     return 0
 
 

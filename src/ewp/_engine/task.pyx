@@ -15,7 +15,7 @@ cdef enum Seat:  # how the counters see it
 
 cdef enum Withdrawal:
     WITHDRAWN  # the caller must finish_withdrawal()
-    DOOMED  # its owner, which is no worker, will cancel it
+    DOOMED  # its owner, which is no worker, will cancel it; only one caller is told so
     IN_PROGRESS
     GONE
 
@@ -41,7 +41,7 @@ cdef class Task(Job):
     # Guarded by the critical section.
     cdef TaskPhase phase
     cdef Seat seat
-    cdef bint woken, alarmed, is_urgent, left_entry
+    cdef bint woken, alarmed, doomed, is_urgent, left_entry
     cdef Worker worker  # while CALLING
     # Direct calls.
     cdef Bell bell
@@ -329,11 +329,11 @@ cdef class Task(Job):
     cdef Withdrawal withdraw(self, bint doom_aside, bint doom_running) noexcept:
         """Cancel the task if nobody owns it."""
         with cython.critical_section(self):
-            if self.phase == ENDED:
+            if self.phase == ENDED or self.doomed:
                 return GONE
             if self.phase == STEPPING or self.phase == CALLING:
                 if doom_running if self.seat == ON_WORKER else doom_aside:
-                    self.interrupted = True
+                    self.interrupted, self.doomed = True, self.seat != ON_WORKER
                 return IN_PROGRESS if self.seat == ON_WORKER else DOOMED
             self.left_entry = self.phase == QUEUED
             self.phase = ENDED
@@ -354,17 +354,18 @@ cdef class Task(Job):
             note_stale_entry(self.engine)
 
     cdef void finish(self, bint aborted) noexcept:
-        cdef Ending ending = CANCELLED if aborted else COMPLETED
+        with cython.critical_section(self):
+            self.phase = ENDED
+        cdef Ending ending = CANCELLED if aborted or self.doomed else COMPLETED
         outcome, error = self.value, self.error
         self.value = self.error = None
         if error is not None:
-            if self.seat != ON_WORKER and defer_interrupt(error):
+            if (self.seat != ON_WORKER and defer_interrupt(error)) or self.doomed:
                 ending = CANCELLED
             else:
                 ending = judge(self.engine, error, self)
                 outcome = record_failure(self.engine, error, self, ending, self.has_reader)
         with cython.critical_section(self):
-            self.phase = ENDED
             self.move(ON_WORKER)
         conclude(self.engine, self.part_from_future(), outcome, ending)
 

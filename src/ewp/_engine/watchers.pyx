@@ -87,6 +87,13 @@ cdef void tell(FutureCore future, object watcher, bint is_callback) noexcept:
         (<Bell>watcher).ring()
         return
     try:
+        # The engine's own watchers take no Python call, which a full stack would refuse.
+        if type(watcher) is Task:
+            (<Task>watcher).wake()
+            return
+        if type(watcher) is Delivery and type(future) is future_class:
+            (<Delivery>watcher).deliver(future.outcome, phase_of(future) == WAS_CANCELLED)
+            return
         Py_EnterRecursiveCall(" in a done-callback")
         try:
             if is_callback:
@@ -165,7 +172,7 @@ cdef class Peephole:
                     future.watch.seen = future.state.get() & PHASE
                 if future.watch.holder == thread:
                     future.watch.depth += 1
-                    break
+                    return True  # Cython leaks the object on a `break` out of its section
             nap_detached(100 * MICROSECOND)
             PyErr_CheckSignals()
         return True
