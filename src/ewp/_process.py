@@ -14,10 +14,15 @@ from ewp import _core
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from ewp._supervisor import Supervisor
 
 exiting = False
 _exited = False
+_main_returned = False
+after_jobs: list[Callable[[], object]] = []
+"""Called at exit, each time the pools have drained. Unlike `atexit`, in child processes too."""
 _supervisors: dict[weakref.ref[Supervisor], None] = {}
 
 
@@ -50,12 +55,22 @@ def _drain() -> None:
         for supervisor in _living():
             supervisor.terminate()
         raise
+    for callback in after_jobs:
+        callback()
+
+
+def drain_first() -> None:
+    """Put our exit hook ahead of any that an executor's module has registered since."""
+    with suppress(RuntimeError):  # the hooks are running already
+        threading._register_atexit(_after_main_thread)  # type: ignore[attr-defined]
 
 
 def _after_main_thread() -> None:
     """Runs before other threads are joined, and while the stdlib's executors may still work."""
-    global exiting
-    exiting = True
+    global exiting, _main_returned
+    if _main_returned:
+        return
+    exiting = _main_returned = True
     if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1"):
         for supervisor in _living():
             supervisor.interrupt()
@@ -91,6 +106,8 @@ def _at_exit() -> None:
 
 
 def _after_fork() -> None:
+    global _main_returned
+    _main_returned = False
     _core.after_fork()
     for supervisor in _living():
         supervisor.after_fork()
@@ -98,7 +115,7 @@ def _after_fork() -> None:
 
 # These hooks run last first. Ours must come before the stdlib's, which shuts down executors
 # that jobs may still need.
-threading._register_atexit(_after_main_thread)  # type: ignore[attr-defined]
+drain_first()
 atexit.register(_at_exit)
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_after_fork)

@@ -31,7 +31,7 @@ cdef int quiesce(Engine engine) except -1:
 
 cdef tuple cancel_all(Engine engine, bint interrupt):
     cdef Hub* hub = &engine.hub
-    cdef list unstarted = [], running, claimed = []
+    cdef list unstarted = [], running, claimed = [], spared = []
     # First claim everything while no job can start; only then run callbacks and finalizers.
     cdef PyObject* before = step_inside(engine)
     hub.attention.add(ONE_DRAIN)
@@ -40,7 +40,7 @@ cdef tuple cancel_all(Engine engine, bint interrupt):
             nap_detached(MICROSECOND)
         quiesce(engine)
         running = running_jobs(engine, NULL, interrupt, False)
-        claim_all(engine, interrupt, unstarted, running, claimed)
+        claim_all(engine, interrupt, unstarted, running, claimed, spared)
     finally:
         hub.attention.add(-ONE_DRAIN)
         for thing in claimed:
@@ -50,6 +50,8 @@ cdef tuple cancel_all(Engine engine, bint interrupt):
                 (<Task>thing).finish_withdrawal()
             else:
                 finish_cancelling(engine, thing)
+        for thing in spared:
+            (<Task>thing).wake()
         role().inside = before
         summon_quietly(engine)
     if interrupt:
@@ -60,7 +62,7 @@ cdef tuple cancel_all(Engine engine, bint interrupt):
 
 
 cdef int claim_all(Engine engine, bint interrupt, list unstarted, list running,
-                   list claimed) except -1:
+                   list claimed, list spared) except -1:
     cdef Hub* hub = &engine.hub
     cdef Entry entry
     cdef Task task
@@ -70,18 +72,29 @@ cdef int claim_all(Engine engine, bint interrupt, list unstarted, list running,
         entry = pop_fairly(hub, 0)
         if entry:
             try:
-                claim_for_cancelling(engine, entry, unstarted, claimed)
+                task = task_of(<FutureCore>target_of(entry)) if (
+                    kind_of(entry) == WITH_TASK
+                ) else None
+                if task is not None and began_elsewhere(task):
+                    task.unqueue()  # the loop below sees to it
+                    spared.append(task)
+                else:
+                    claim_for_cancelling(engine, entry, unstarted, claimed)
             finally:
                 drop_entry(entry)
             continue
         for task in list(engine.tasks):
             if task not in seen:
                 seen.add(task)
+                began = began_elsewhere(task)
+                if began and not interrupt:
+                    running.append(task)
+                    continue
                 withdrawal = task.withdraw(True, interrupt)
                 if withdrawal == WITHDRAWN:
                     claimed.append(task)
                 if withdrawal != GONE:
-                    (running if withdrawal == IN_PROGRESS else unstarted).append(task)
+                    (running if began or withdrawal == IN_PROGRESS else unstarted).append(task)
         if ready(&hub.counts) <= 0 or hub.attention.get() & FORKED:
             return 0
         nap_detached(MICROSECOND)  # a job has been admitted and is about to appear

@@ -256,7 +256,7 @@ cdef int cancel_future(FutureCore future) except -1:
         return 0
     cdef Task task = task_of(future)
     if task is not None:
-        if task.withdraw(False, False) == WITHDRAWN:
+        if not began_elsewhere(task) and task.withdraw(False, False) == WITHDRAWN:
             task.finish_withdrawal()
     elif move_phase(future, PENDING, WAS_CANCELLED):
         engine = <Engine>future.home.engine

@@ -33,6 +33,27 @@ cdef class ExitHook(Hook):
         return 0
 
 
+@cython.final
+@cython.internal
+cdef class Delegation(Hook):
+    """Its target is the future of a call that is made elsewhere."""
+
+
+cdef int delegate(Task task, object future) except -1:
+    cdef Hook hook = Delegation.__new__(Delegation)
+    hook.target = future
+    add_hook(task, hook, False)
+    with cython.critical_section(task):
+        task.delegated = future
+    return 0
+
+
+cdef bint began_elsewhere(Task task) except -1:
+    with cython.critical_section(task):
+        future = task.delegated
+    return future is not None and (future.running() or future.done())
+
+
 cdef int require_steps(Task task) except -1:
     if task.stepper != role():
         raise RuntimeError("only the steps of a wrapper can do this, and only while they run")
@@ -76,6 +97,11 @@ cdef bint start_hooks(Task task) except -1:
 
 
 cdef void end_hook(Task task, Hook hook) noexcept:
+    if type(hook) is Delegation:
+        with cython.critical_section(task):
+            task.delegated = None
+        give_up_on(task, hook.target)
+        return
     try:
         if task.stray is None:
             hook.end()

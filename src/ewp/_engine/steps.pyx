@@ -274,11 +274,15 @@ cdef void stop_waiting(Task task) noexcept:
     if type(awaited) is Nap:
         (<Nap>awaited).disarm()
     elif awaited is not None and awaited is not task.stray:
-        try:
-            if not awaited.cancel() and not awaited.done():
-                add_stray(task, awaited)
-        except BaseException as error:
-            task.report_error(error)
+        give_up_on(task, awaited)
+
+
+cdef void give_up_on(Task task, object future) noexcept:
+    try:
+        if not future.cancel() and not future.done():
+            add_stray(task, future)
+    except BaseException as error:
+        task.report_error(error)
 
 
 cdef int open_scope(Task task, Scope scope) except -1:

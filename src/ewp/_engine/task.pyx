@@ -43,6 +43,7 @@ cdef class Task(Job):
     cdef Seat seat
     cdef bint woken, alarmed, doomed, is_urgent, left_entry
     cdef Worker worker  # while CALLING
+    cdef object delegated  # the future of a call that is made elsewhere
     # Direct calls.
     cdef Bell bell
     cdef Job outer  # until this call has been linked to its token
@@ -63,6 +64,14 @@ cdef class Task(Job):
         cdef Hook hook = ExitHook.__new__(ExitHook)
         hook.target = callback
         add_hook(self, hook, False)
+
+    def delegate(self, future not None):
+        """Until these steps end, `future` stands for the job's call, which is made elsewhere.
+
+        Once it is running, so is the job. If it outlasts the steps, it is cancelled or, failing
+        that, treated as a call that has timed out.
+        """
+        delegate(self, future)
 
     def report(self, BaseException error not None):
         """Pass an error that is not the job's outcome to `on_error`, or to the log."""
@@ -255,6 +264,13 @@ cdef class Task(Job):
             self.move(ON_WORKER)
             move_phase(self.future, PENDING, RUNNING)
         return True
+
+    cdef void unqueue(self) noexcept:
+        """Its entry has been taken from the lane, and not by a worker. `wake` puts it back."""
+        with cython.critical_section(self):
+            if self.phase == QUEUED:
+                self.phase = WAITING
+                self.move(ASIDE)
 
     cdef inline bint may_begin_call(self) noexcept:
         """Needs the critical section."""
