@@ -150,18 +150,22 @@ def test_waking_one_waiter_twice_does_not_cost_another_its_turn(make_pool):
             assert waiters[0].result(PATIENCE)
 
 
-def test_a_pool_that_is_garbage_refuses_jobs():
-    refusals = []
+def test_a_pool_that_is_garbage_refuses_a_job_or_runs_it():
+    futures = []
 
     class Owner:
         def __del__(self):
-            refusals.append(pytest.raises(ewp.PoolClosed, self.pool.submit, noop))
+            try:  # from 3.15, weak references outlast finalizers, so the pool still works
+                futures.append(self.pool.submit(identity, 1))
+            except ewp.PoolClosed:
+                futures.append(None)
 
     owner = Owner()
     owner.cycle, owner.pool = owner, ewp.Pool()
     del owner
     gc.collect()
-    assert len(refusals) == 1
+    (future,) = futures
+    assert future is None or future.result(PATIENCE) == 1
 
 
 def test_terminating_while_the_interpreter_finalizes():

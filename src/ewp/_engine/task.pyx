@@ -383,6 +383,8 @@ cdef class Task(Job):
                 outcome = record_failure(self.engine, error, self, ending, self.has_reader)
         with cython.critical_section(self):
             self.move(ON_WORKER)
+            # Without its task, a pending future would pass for a plain job's.
+            move_phase(self.future, PENDING, SETTLING)
         conclude(self.engine, self.part_from_future(), outcome, ending)
 
     cdef FutureCore part_from_future(self):

@@ -252,6 +252,8 @@ cdef void doze(Worker worker) noexcept:
             if hub.workers.get() <= hub.floor.get() and drained(&hub.counts):
                 timeout = NEVER
             timeout = max(timeout, <int64_t>RETIREMENT_RETRY)
+        if hub.attention.get() & EXCESS and not worker.kept:
+            timeout = min(timeout, <int64_t>MILLISECOND)  # shed_excess found the line empty
         with nogil:
             gil_seems_free.set(True)
             woken = park(worker.parker, began + timeout)
