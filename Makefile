@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 CORE := src/ewp/_core.pyx $(wildcard src/ewp/_engine/*.pyx src/ewp/_engine/*.h)
 
-.PHONY: demo web-demo test bench build lint clean
+.PHONY: demo web-demo test cpython-suite bench build lint clean
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-ewp
@@ -19,6 +19,10 @@ web-demo: $(VENV)/has-ewp
 
 test: $(VENV)/has-ewp $(TEST_GROUPS:%=$(VENV)/has-%)
 	$(BIN)/python -m pytest $(ARGS)
+
+# CPython's own tests of its executor, with ewp's in its place. PYTHON must have the `test` package.
+cpython-suite: $(VENV)/has-ewp
+	$(BIN)/python tests/stdlib/cpython_suite.py
 
 bench: $(VENV)/has-ewp $(VENV)/has-bench $(VENV)/has-old-peers
 	$(BIN)/python -m pytest benchmarks --timeout=900 --benchmark-columns=min,median,max $(ARGS)

@@ -169,6 +169,13 @@ def test_an_idle_worker_keeps_no_result(pool):
     assert reference() is None
 
 
+@pytest.mark.usefixtures("no_collector")
+def test_results_of_native_jobs_do_not_pile_up(make_pool):
+    pool = make_pool(1)
+    references = [weakref.ref(pool.submit(set).result()) for _ in range(20_000)]
+    assert sum(reference() is not None for reference in references) < 5_000
+
+
 @pytest.mark.parametrize("link", ["result", "attribute"])
 def test_a_cycle_through_a_future_is_collected(pool, link):
     payload = Payload()

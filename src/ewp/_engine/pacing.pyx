@@ -52,6 +52,7 @@ cdef void end_slice(Worker worker) noexcept:
     if PARALLEL and not gil_is_enabled():
         with nogil:  # lets a stop-the-world pause through
             pass
+        free_returned_objects()
         return
     # A worker that mostly sleeps in its jobs has been letting go of the GIL all along.
     cdef int64_t cpu = thread_cpu_time()

@@ -67,6 +67,16 @@ cdef object caught():
     return checked(error)
 
 
+cdef object bytecode_noop = eval("lambda: None", {})
+
+
+cdef inline int free_returned_objects() except -1:
+    """Without a GIL, what another thread drops is freed only when its maker next runs bytecode."""
+    if PARALLEL:
+        bytecode_noop()
+    return 0
+
+
 cdef object empty_context = checked(PyContext_New())
 cdef PyObject* no_variables = variables_in(<PyObject*>empty_context)[0]
 

@@ -11,14 +11,6 @@ cdef enum:
     LARGEST_FEED = 256
 
 cdef object cancelled_item = object()
-cdef object bytecode_noop = eval("lambda: None", {})
-
-
-cdef inline int free_returned_objects() except -1:
-    """Without a GIL, what another thread drops is freed only when its maker next runs bytecode."""
-    if PARALLEL:
-        bytecode_noop()
-    return 0
 
 
 @cython.final
