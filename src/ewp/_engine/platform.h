@@ -5,7 +5,9 @@
 #include <cstdint>
 
 #ifdef _WIN32
+#ifndef NOMINMAX
 #define NOMINMAX
+#endif
 #define WIN32_LEAN_AND_MEAN
 #include <windows.h>
 #else
@@ -49,6 +51,13 @@ struct Word {
 #endif
 };
 
+// A nap must outlast the waking of a thread that waits for the GIL. Linux adds this much by itself.
+#ifdef __linux__
+constexpr int64_t NAP_SLACK = 0;
+#else
+constexpr int64_t NAP_SLACK = 50000;
+#endif
+
 #ifdef _WIN32
 inline int64_t now() {
     static const int64_t rate = [] {
@@ -69,7 +78,7 @@ inline int64_t thread_cpu_time() {
 inline void yield_cpu() { SwitchToThread(); }
 // Sleep also moves in 15 ms steps, so a short nap gives way until its time is up.
 inline void nap(int64_t ns) {
-    for (int64_t end = now() + ns; now() < end;) SwitchToThread();
+    for (int64_t end = now() + ns + NAP_SLACK; now() < end;) SwitchToThread();
 }
 inline void relax() { YieldProcessor(); }
 #else
@@ -78,11 +87,16 @@ inline int64_t read_clock(clockid_t clock) {
     clock_gettime(clock, &time);
     return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
 }
+#ifdef __APPLE__
+// The clock of `time.monotonic`. CLOCK_MONOTONIC moves in whole microseconds here.
+inline int64_t now() { return read_clock(CLOCK_UPTIME_RAW); }
+#else
 inline int64_t now() { return read_clock(CLOCK_MONOTONIC); }
+#endif
 inline int64_t thread_cpu_time() { return read_clock(CLOCK_THREAD_CPUTIME_ID); }
 inline void yield_cpu() { sched_yield(); }
 inline void nap(int64_t ns) {
-    timespec time = {0, (long)ns};
+    timespec time = {0, (long)(ns + NAP_SLACK)};
     nanosleep(&time, nullptr);
 }
 inline void relax() {
