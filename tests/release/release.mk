@@ -1,0 +1,67 @@
+# What can be checked of a release on x86-64 Linux. docs/installing.md lists what each needs.
+
+.PHONY: check-install check-ports test-arm64 test-wine
+
+CHECK := $(BIN)/python -m pytest --confcutdir=tests/release --timeout=600
+CACHE := $(CURDIR)/.ci/cache
+CONDA := micromamba create --quiet --yes --channel conda-forge
+PORTS := build/ports
+PORT_FLAGS := -std=c++17 -DNDEBUG -fwrapv -Isrc/ewp/_engine
+HOST_HEADERS = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('include'))")
+ARM64_CXX := aarch64-linux-gnu-g++ -isystem $(CACHE)/linux-aarch64/include/python3.14
+WINDOWS_CXX := x86_64-w64-mingw32-g++-posix -isystem $(CACHE)/win-64/include
+MINGW_HEADERS = $(dir $(shell $(WINDOWS_CXX) -print-libgcc-file-name))include/c++
+
+check-install: $(VENV)/has-test $(VENV)/has-release
+	$(CHECK) tests/release/check_install.py $(ARGS)
+
+# The last line stands in for MSVC: C++14, no extensions, and a `long` of 32 bits.
+check-ports: $(VENV)/has-test $(VENV)/has-release $(CACHE)/actionlint \
+		$(PORTS)/linux-aarch64/core $(PORTS)/win-64/core
+	$(CACHE)/actionlint/bin/actionlint .github/workflows/*.yml
+	$(CHECK) tests/release/check_matrix.py
+	clang++ $(PORT_FLAGS) -isystem $(HOST_HEADERS) -fsyntax-only -Wall $(PORTS)/core.cpp
+	clang++ $(PORT_FLAGS) --target=x86_64-w64-mingw32 -isystem $(CACHE)/win-64/include \
+		-isystem $(MINGW_HEADERS) -isystem $(MINGW_HEADERS)/x86_64-w64-mingw32 -DPy_GIL_DISABLED \
+		-fsyntax-only -std=c++14 -pedantic-errors -Wshorten-64-to-32 $(PORTS)/core.cpp
+
+# $(call stage,conda platform,wheel platform,name of the core): the package and the test tools.
+define stage
+	$(INSTALL) --upgrade --group test --target $(PORTS)/$(1)/site \
+		--platform $(2) --python-version 3.14 --only-binary :all: colorama
+	cp -R src/ewp $(PORTS)/$(1)/site
+	cp $(PORTS)/$(1)/core $(PORTS)/$(1)/site/ewp/$(3)
+endef
+
+# Through a script, so that the interpreters which tests start are emulated too.
+test-arm64: $(VENV)/has-pip $(PORTS)/linux-aarch64/core
+	$(call stage,linux-aarch64,manylinux_2_28_aarch64 --platform manylinux2014_aarch64,_core.cpython-314-aarch64-linux-gnu.so)
+	install tests/release/emulated-python $(CACHE)/linux-aarch64/bin
+	PYTHONPATH=$(CURDIR)/$(PORTS)/linux-aarch64/site \
+		$(CACHE)/linux-aarch64/bin/emulated-python -m pytest $(ARGS)
+
+# Wine 8 lacks a call that `_wmi` makes, and `platform` does without that module.
+test-wine: $(VENV)/has-pip $(PORTS)/win-64/core
+	rm -f $(CACHE)/win-64/DLLs/_wmi.pyd
+	$(call stage,win-64,win_amd64,_core.cp314-win_amd64.pyd)
+	PYTHONPATH=$(CURDIR)/$(PORTS)/win-64/site WINEPREFIX=$(CACHE)/wine WINEDEBUG=-all \
+		WINEPATH=$(CACHE)/win-64/Library/bin wine $(CACHE)/win-64/python.exe -m pytest $(ARGS)
+
+$(PORTS)/core.cpp: $(CORE) | $(VENV)/has-release
+	mkdir -p $(@D)
+	$(BIN)/cython --cplus src/ewp/_core.pyx -o $@
+
+$(PORTS)/linux-aarch64/core: $(PORTS)/core.cpp | $(CACHE)/linux-aarch64
+	mkdir -p $(@D)
+	$(ARM64_CXX) $(PORT_FLAGS) -shared -fPIC $< -o $@
+
+$(PORTS)/win-64/core: $(PORTS)/core.cpp | $(CACHE)/win-64
+	mkdir -p $(@D)
+	$(WINDOWS_CXX) $(PORT_FLAGS) -shared -static $< $(CACHE)/win-64/python314.dll -o $@.pyd
+	mv $@.pyd $@
+
+$(CACHE)/actionlint:
+	$(CONDA) --prefix $@ actionlint
+
+$(CACHE)/linux-aarch64 $(CACHE)/win-64:
+	$(CONDA) --prefix $@ --platform $(@F) 'python=3.14.*=*_cp314'
