@@ -223,7 +223,6 @@ def open_pool(int64_t ceiling, int64_t capacity, timeout):
     hub.counts.gate.set(UNSTAFFED)
     hub.counts.capacity = capacity
     hub.ceiling.set(ceiling)
-    several_cpus.set(True)
     idle_timeout = NEVER if timeout is None else timeout * MICROSECOND
 
 
