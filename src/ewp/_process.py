@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import atexit
-import concurrent.futures.thread  # noqa: F401 (for the order of the exit hooks)
 import os
 import sys
 import threading
 import weakref
-from contextlib import suppress
+from time import monotonic, sleep
 
 from ewp import _core
 
@@ -18,9 +17,17 @@ if TYPE_CHECKING:
 
     from ewp._supervisor import Supervisor
 
+_POLL_INTERVAL = 0.01
+# Where the stdlib lists its executors' threads, which its own exit hooks stop.
+_EXECUTOR_THREADS = {
+    "concurrent.futures.thread": "_threads_queues",
+    "concurrent.futures.process": "_threads_wakeups",
+}
+
 exiting = False
+_interrupted = False
+_screening = False
 _exited = False
-_main_returned = False
 after_jobs: list[Callable[[], object]] = []
 """Called at exit, each time the pools have drained. Unlike `atexit`, in child processes too."""
 _supervisors: dict[weakref.ref[Supervisor], None] = {}
@@ -28,12 +35,14 @@ _supervisors: dict[weakref.ref[Supervisor], None] = {}
 
 def register(supervisor: Supervisor) -> None:
     _supervisors[weakref.ref(supervisor, _supervisors.pop)] = None
+    if _screening:
+        supervisor.engine.refuse_daemons()
     if _exited:  # nothing would wait for its jobs
         supervisor.close()
 
 
 def _living() -> list[Supervisor]:
-    return [supervisor for ref in list(_supervisors) if (supervisor := ref()) is not None]
+    return [supervisor for ref in _supervisors.copy() if (supervisor := ref()) is not None]
 
 
 def _other_threads() -> list[threading.Thread]:
@@ -41,81 +50,127 @@ def _other_threads() -> list[threading.Thread]:
     return [t for t in threading.enumerate() if not t.daemon and t not in skipped and t.is_alive()]
 
 
+def _program_goes_on() -> bool:
+    """Whether the process outlives its main thread, so that pools must be left as they are."""
+    lists = [getattr(sys.modules.get(home), name, ()) for home, name in _EXECUTOR_THREADS.items()]
+    return any(all(thread not in known for known in lists) for thread in _other_threads())
+
+
+def _accepted() -> dict[Supervisor, int]:
+    return {supervisor: supervisor.engine.counts()["pushed"] for supervisor in _living()}
+
+
+def _busy() -> list[Supervisor]:
+    while True:
+        before = _accepted()
+        busy = [s for s in before if not (s.terminated or s.engine.drained)]
+        # A job may have fed a pool that was already looked at, and then ended.
+        if busy or _accepted() == before:
+            return busy
+
+
+def _is_overdue(supervisor: Supervisor, began: float) -> bool:
+    timeout = supervisor.shutdown_timeout
+    return timeout is not None and monotonic() - began >= timeout
+
+
+def _catch_up() -> None:
+    """Wait for as many jobs as have been accepted, since other threads may go on adding more."""
+    began, accepted = monotonic(), _accepted()
+
+    def is_behind(supervisor: Supervisor) -> bool:
+        if supervisor.terminated or supervisor.engine.paused or _is_overdue(supervisor, began):
+            return False
+        ended = supervisor.engine.counts()["processed"]
+        return ended + len(supervisor.schedules) < accepted[supervisor]
+
+    while _program_goes_on() and any(map(is_behind, accepted)):
+        sleep(_POLL_INTERVAL)
+
+
 def _drain() -> None:
     """Finish all accepted jobs. Pools stay open, as one pool's jobs may feed another."""
-    try:
-        while busy := [s for s in _living() if not (s.terminated or s.engine.drained)]:
-            for supervisor in busy:
-                supervisor.stop_schedules()
-                supervisor.engine.resume()
-            for supervisor in busy:
-                if not supervisor.engine.join(supervisor.shutdown_timeout, True):
-                    supervisor.give_up()
-    except KeyboardInterrupt:
-        for supervisor in _living():
-            supervisor.terminate()
-        raise
+    global _screening
+    _screening = True
+    for supervisor in _living():
+        supervisor.engine.refuse_daemons()  # or one of them could keep it busy for ever
+        supervisor.stop_schedules()
+    busy_since: dict[Supervisor, float] = {}
+    while busy := _busy():
+        for supervisor in busy:
+            supervisor.stop_schedules()
+            supervisor.engine.resume()
+            if _is_overdue(supervisor, busy_since.setdefault(supervisor, monotonic())):
+                supervisor.give_up()
+        busy[0].engine.join(_POLL_INTERVAL, True)
     for callback in after_jobs:
         callback()
 
 
-def drain_first() -> None:
-    """Put our exit hook ahead of any that an executor's module has registered since."""
-    with suppress(RuntimeError):  # the hooks are running already
-        threading._register_atexit(_after_main_thread)  # type: ignore[attr-defined]
+def _interrupt() -> None:
+    """After one Ctrl-C exit waits only for running jobs; after two, for none."""
+    global _interrupted
+    again, _interrupted = _interrupted, True
+    for supervisor in _living():
+        if again:
+            supervisor.terminate()
+        else:
+            supervisor.interrupt()
 
 
 def _after_main_thread() -> None:
-    """Runs before other threads are joined, and while the stdlib's executors may still work."""
-    global exiting, _main_returned
-    if _main_returned:
-        return
-    exiting = _main_returned = True
-    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1"):
+    global exiting
+    exiting = True
+    try:
+        uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+        if isinstance(uncaught, KeyboardInterrupt):
+            _interrupt()
+        # First, because the stdlib is about to shut down executors that jobs may need.
+        _catch_up()
+        if not _program_goes_on():
+            _drain()
+        _stop_executors_and_join_threads()
+        _drain()
+        while started_by_jobs := _other_threads():
+            started_by_jobs[0].join()
+            _drain()
+    except KeyboardInterrupt:
+        _interrupt()
+        raise
+    finally:
         for supervisor in _living():
-            supervisor.interrupt()
-    if not _other_threads():
-        _after_last_thread()
-        return
-    # A child of multiprocessing may never reach `atexit`, so a thread stands in for it.
-    with suppress(RuntimeError):  # 3.12.0 to 3.12.2 start no thread by now; `atexit` remains
-        threading.Thread(target=_outlast_other_threads, name="ewp-exit", daemon=False).start()
-
-
-def _outlast_other_threads() -> None:
-    while others := _other_threads():
-        for thread in others:
-            thread.join()
-    _after_last_thread()
-
-
-def _after_last_thread() -> None:
-    _drain()
-    for supervisor in _living():
-        if supervisor.drop_in:
-            supervisor.close()
+            if supervisor.drop_in:
+                supervisor.close()
+    process = sys.modules.get("multiprocessing.process")
+    if process is not None and process.parent_process() is not None:
+        _at_exit()  # a forked child of multiprocessing skips this `atexit` hook
 
 
 def _at_exit() -> None:
     global _exited
-    _drain()
-    _exited = True
+    while not _exited:
+        try:
+            _drain()
+            _exited = True
+        except KeyboardInterrupt:
+            _interrupt()
     for supervisor in _living():
         supervisor.shutdown(wait=True, cancel_futures=False, timeout=None)
     _core.log_unread_failures()
 
 
 def _after_fork() -> None:
-    global _main_returned
-    _main_returned = False
+    global exiting, _interrupted, _screening, _exited
+    exiting = _interrupted = _screening = _exited = False
     _core.after_fork()
     for supervisor in _living():
         supervisor.after_fork()
 
 
-# These hooks run last first. Ours must come before the stdlib's, which shuts down executors
-# that jobs may still need.
-drain_first()
+# The interpreter and multiprocessing call this by name. A hook of `threading._register_atexit`
+# would not do: it runs after those of later imports, and never after the threads are joined.
+_stop_executors_and_join_threads = threading._shutdown  # type: ignore[attr-defined]
+threading._shutdown = _after_main_thread  # type: ignore[attr-defined]
 atexit.register(_at_exit)
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_after_fork)

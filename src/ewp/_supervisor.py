@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import weakref
 from time import monotonic
@@ -11,6 +10,7 @@ from ewp import _process
 from ewp._core import Engine, errand
 from ewp._errors import PoolClosed, log_failure, logger
 from ewp._leftovers import Leftovers
+from ewp._threads import refuse_gevent
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Supervisor:
         shutdown_timeout: float | None = None,
         clock: Clock | None = None,
     ) -> None:
-        _refuse_gevent()
+        refuse_gevent()
         self.name = name
         self.bounds = bounds
         self.capacity = capacity
@@ -244,12 +244,3 @@ class Supervisor:
                 errand(alive.give_up)
 
         self.engine.clock.call_later(timeout, expire)
-
-
-def _refuse_gevent() -> None:
-    monkey = sys.modules.get("gevent.monkey")
-    if monkey is not None and monkey.is_module_patched("threading"):
-        raise RuntimeError(
-            "ewp needs real threads, but gevent has patched `threading`; "
-            "use gevent.threadpool, or call gevent.monkey.patch_all(thread=False)"
-        )

@@ -6,6 +6,19 @@ import sys
 import threading
 from collections.abc import Callable
 from contextvars import Context
+from time import sleep
+
+_START_POLL = 50e-6
+
+
+def refuse_gevent() -> None:
+    """A native wait for a thread that is really a greenlet would freeze the process."""
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey is not None and monkey.is_module_patched("threading"):
+        raise RuntimeError(
+            "ewp needs real threads, but gevent has patched `threading`; "
+            "use gevent.threadpool, or call gevent.monkey.patch_all(thread=False)"
+        )
 
 
 class _Started(threading.Event):
@@ -25,15 +38,33 @@ class Thread(threading.Thread):
     _started: threading.Event
 
     def __init__(self, name: str, target: Callable[..., object], *args: object) -> None:
+        refuse_gevent()
         if sys.version_info >= (3, 14):
             super().__init__(None, target, name, args, daemon=True, context=Context())
         else:
             super().__init__(None, target, name, args, daemon=True)
         self._started.__class__ = _Started
+        self._joiners: set[int] = set()
+
+    @property
+    def daemon(self) -> bool:  # type: ignore[override]
+        """False from the inside, so that a thread which a job starts is no daemon by default."""
+        return not (self._started.is_set() and self.ident == threading.get_ident())
 
     def join(self, timeout: float | None = None) -> None:
-        if self._started.is_set() or threading.Event.wait(self._started, timeout):
-            super().join(timeout)
+        """Takes no lock that a signal handler on the joining thread could need, or leave held."""
+        joiner = threading.get_ident()
+        if joiner in self._joiners:
+            return
+        try:
+            self._joiners.add(joiner)
+            while not self._started.is_set() and (timeout is None or timeout > 0):
+                sleep(_START_POLL)
+                timeout = timeout and timeout - _START_POLL
+            if self._started.is_set():
+                super().join(timeout)
+        finally:
+            self._joiners.discard(joiner)
 
     def is_alive(self) -> bool:
         return not self._started.is_set() or super().is_alive()
