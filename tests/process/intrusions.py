@@ -1,0 +1,174 @@
+"""Runs a signal handler's worth of mischief at every point of a pool's calls where one can run.
+
+`sweep` tries each point of Python code in turn, by way of a profile function. `shower` uses a real
+timer, which also reaches the native waits. It runs in a child process.
+"""
+
+import itertools
+import random
+import signal
+import sys
+import threading
+from concurrent import futures
+from contextlib import closing, suppress
+
+import ewp
+from process.scene import KIND, later, make
+from support import PATIENCE, assert_balanced, eventually
+
+REFUSALS = (ewp.PoolClosed, futures.CancelledError, ewp.Duplicate)
+
+
+class Trial:
+    def __init__(self):
+        self.pool = make(capacity=3)
+        self.futures, self.runs, self.numbers = [], [], itertools.count()
+        self.intruded = False
+        self.plain = self.runs.append
+        self.keyed = ewp.no_overlap("key")(self.plain)
+        self.unique = ewp.unique("key")(self.plain)
+        self.limited = ewp.limit("key", concurrency=1)(ewp.timeout(60)(ewp.retry()(self.plain)))
+        self.delayed = later(1e-4, self.plain)
+
+    def submit(self, fn):
+        future = self.pool.submit(fn, next(self.numbers))
+        self.futures.append(future)
+        return future
+
+    def submitting(self):
+        for fn in (self.plain, self.keyed, self.keyed, self.unique, self.limited, self.delayed):
+            self.submit(fn)
+        self.submit(self.plain).result()
+
+    def cancelling(self):
+        for fn in (self.keyed, self.delayed, self.limited, self.plain, self.unique):
+            future = self.submit(fn)
+            future.add_done_callback(lambda _: None)
+            future.cancel()
+
+    def mapping(self):
+        for fn in (self.plain, self.keyed):
+            list(self.pool.map(fn, itertools.islice(self.numbers, 4)))
+            with closing(self.pool.map(fn, self.numbers, buffersize=2)) as results:
+                next(results)
+
+    def calling(self):
+        for fn in (self.unique, self.limited, self.delayed):
+            fn(next(self.numbers))
+
+    def stopping(self):
+        with self.pool:
+            self.submit(self.delayed).add_done_callback(lambda _: None)
+            self.submit(self.keyed)
+            self.submit(self.keyed)
+            if KIND == "Pool":
+                self.pool.every(60, int)
+                self.pool.resize(min_workers=2)
+                self.pool.pause()
+            self.pool.shutdown(wait=False, cancel_futures=True)
+
+    def interrupt(self):
+        raise KeyboardInterrupt
+
+    def shut_down(self):
+        self.pool.shutdown()
+
+    def cancel_all(self):
+        self.pool.shutdown(cancel_futures=True)
+
+    def resubmit(self):
+        with suppress(*REFUSALS):
+            if KIND == "Pool":  # a handler must not wait for room that its own thread holds
+                self.futures += filter(None, [self.pool.try_submit(self.keyed, next(self.numbers))])
+            else:
+                self.submit(self.keyed)
+
+    def intrude(self, intrusion):
+        self.intruded = True
+        getattr(self, intrusion)()
+
+    def play(self, scenario, intrusion, arm, disarm):
+        interrupted = False
+        try:
+            try:
+                arm()
+                getattr(self, scenario)()
+            finally:
+                disarm()
+        except KeyboardInterrupt:
+            interrupted = True
+        except REFUSALS:
+            pass
+        assert interrupted == (self.intruded and intrusion == "interrupt"), "Ctrl-C was lost"
+        self.check()
+
+    def check(self):
+        if KIND == "Pool":
+            self.pool.resume()
+        assert not futures.wait(self.futures, PATIENCE / 4).not_done, self.pool.stats()
+        with suppress(ewp.PoolClosed):
+            barrier = threading.Barrier(2)
+            assert sorted(self.pool.map(barrier.wait, [PATIENCE / 4] * 2)) == [0, 1]
+        self.pool.shutdown()
+        assert_balanced(self.pool)
+        assert self.pool.stats().workers == 0
+        assert KIND != "Pool" or not self.pool.stats().failed  # the drop-in counts duplicates
+        assert len(set(self.runs)) == len(self.runs)
+        for fn in (self.keyed, self.unique, self.limited):  # no key is left held
+            eventually(lambda fn=fn: is_free(fn), PATIENCE / 4)
+
+
+def is_free(fn):
+    with suppress(ewp.Duplicate, ewp.JobTimeout):
+        return ewp.timeout(1)(fn)(None) is None
+
+
+def sweep(scenario, intrusion):
+    """Returns how many points were tried."""
+    Trial().play(scenario, intrusion, int, int)  # gets the imports done
+    for point in itertools.count():
+        trial, events = Trial(), itertools.count()
+
+        def profile(frame, event, _argument, trial=trial, events=events, point=point):
+            if event in ("call", "c_return") and not in_finalizer(frame) and next(events) == point:
+                trial.intrude(intrusion)
+
+        trial.play(scenario, intrusion, lambda: sys.setprofile(profile), stop_profiling)
+        if not trial.intruded:
+            break
+    return point
+
+
+def stop_profiling():
+    sys.setprofile(None)
+
+
+def in_finalizer(frame):
+    """Python drops what is raised there."""
+    return frame is not None and (
+        frame.f_code.co_name in ("__del__", "_remove") or in_finalizer(frame.f_back)
+    )
+
+
+def shower(scenario, intrusion, trials):
+    """Returns how many of the signals arrived in time."""
+    rng, hits = random.Random(0), 0
+    Trial().play(scenario, intrusion, int, int)
+    for _ in range(trials):
+        trial = Trial()
+
+        def handle(_number, frame, trial=trial):
+            if not in_finalizer(frame):
+                trial.intrude(intrusion)
+
+        def arm(handle=handle):
+            signal.signal(signal.SIGALRM, handle)
+            signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-6, 5e-4))
+
+        def disarm():
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, lambda *_: None)
+
+        trial.play(scenario, intrusion, arm, disarm)
+        hits += trial.intruded
+    return hits

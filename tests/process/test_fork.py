@@ -1,0 +1,176 @@
+import os
+
+import pytest
+
+from process.child import Child
+from process.scene import WORDS
+
+pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+
+
+def test_the_child_starts_afresh_and_the_parent_is_untouched(start):
+    script = """
+        import concurrent.futures
+        pool, gate = make(), threading.Event()
+        finished = pool.submit(abs, -7)
+        finished.result()
+        running, others = clog(pool, gate)
+        results = pool.map(abs, [-1, -2])
+        before = pool.stats()
+        if not os.fork():
+            gate.set()
+            assert pool.stats().pushed == pool.stats().workers == 0
+            assert finished.result() == 7
+            assert not concurrent.futures.wait(running + others).not_done
+            for read in [future.result for future in running + others] + [results.__next__]:
+                try:
+                    read()
+                except RuntimeError as error:
+                    assert "fork" in str(error)
+                else:
+                    say("inherited")
+            launch(pool)
+            sys.exit()
+        assert os.wait()[1] == 0
+        assert pool.stats() == before
+        assert others[0].cancel() and others[1].cancel()
+        gate.set()
+        assert list(results) == [1, 2]
+    """
+    assert start(script).finish() == sorted([*WORDS, "held", "held", "keyed", "queued"])
+
+
+def test_the_child_inherits_no_claim_rate_schedule_or_unread_failure(start_pool):
+    child = start_pool("""
+        pool, gate = make(), threading.Event()
+        once = ewp.unique("once", window=3600)(say)
+        slow = ewp.limit("slow", rate=1, per=3600)(say)
+        single = ewp.limit("single", concurrency=1)
+        pool.submit(once, "once").result()
+        pool.submit(slow, "slow").result()
+        unread = pool.submit(divmod, 1, 0)
+        pool.join()
+        parent = os.getpid()
+        pool.every(0.001, lambda: os.getpid() == parent or say("scheduled"))
+        holding = threading.Event()
+        pool.submit(single(lambda: (holding.set(), gate.wait())))
+        holding.wait()
+        if not os.fork():
+            for fn, word in [(once, "once"), (slow, "slow"), (single(say), "single")]:
+                pool.submit_after(0.01, fn, word)
+            sys.exit()
+        assert os.wait()[1] == 0
+        gate.set()
+    """)
+    assert child.finish(quiet=False) == ["once", "once", "single", "slow", "slow"]
+    assert child.errors.count("ZeroDivisionError") == 1
+
+
+def test_the_child_keeps_the_pools_settings(start_pool):
+    script = """
+        class Three:
+            def desired_workers(self, stats):
+                return 3
+
+        closed, paused, sized = make(), make(), make(2, controller=Three(), control_interval=0.001)
+        closed.shutdown()
+        paused.pause()
+        sized.resize(max_workers=4)
+        sized.submit(int).result()
+        if not os.fork():
+            assert closed.try_submit(int) is None
+            held = paused.submit(say, "resumed")
+            barrier = threading.Barrier(3)
+            assert sorted(sized.map(barrier.wait, [10] * 3)) == [0, 1, 2]
+            assert not held.done()
+            sys.exit()
+        assert os.wait()[1] == 0
+    """
+    assert start_pool(script).finish() == ["resumed"]
+
+
+@pytest.mark.parametrize("wrapper", ["", "ewp.no_overlap('job')", "ewp.timeout(60)"])
+def test_a_job_may_fork(start, wrapper):
+    script = f"""
+        def job():
+            forked.wait()
+            if os.fork():
+                return os.wait()[1]
+            pool.submit(say, "in the child").result()
+            pool.shutdown()
+
+        pool, forked = make(1), threading.Event()
+        future = pool.submit({wrapper}(job))
+        future.add_done_callback(lambda _: say("ended"))
+        pool.submit(say, "queued")
+        forked.set()
+        assert future.result() == 0
+    """
+    assert start(script).finish() == ["ended", "in the child", "queued"]
+
+
+def test_forks_amid_a_busy_pool(start):
+    script = """
+        def churn():
+            while not done.is_set():
+                for future in [pool.submit(fn, n) for n in range(20) for fn in (abs, keyed)]:
+                    future.cancel() or future.exception()
+
+        keyed = ewp.no_overlap("key")(ewp.timeout(60)(ewp.unique(lambda n: n)(abs)))
+        sys.setswitchinterval(1e-5)
+        pool, done = make(4), threading.Event()
+        threads = [threading.Thread(target=churn) for _ in range(2)]
+        for thread in threads:
+            thread.start()
+        for _ in range(20):
+            if not os.fork():
+                again = ewp.no_overlap("key")(ewp.timeout(60)(abs))
+                os._exit(pool.submit(again, -7).result())
+            say(os.waitstatus_to_exitcode(os.wait()[1]))
+        done.set()
+        for thread in threads:
+            thread.join()
+    """
+    assert start(script).finish() == ["7"] * 20
+
+
+MULTIPROCESSING = """
+import multiprocessing, sys
+from process.scene import *
+
+pool = make()
+
+def child():
+    global unread
+    launch(pool)
+    unread = ewp.Pool().submit(divmod, 1, 0)
+
+def run_child():
+    process = multiprocessing.get_context(sys.argv[2]).Process(target=child)
+    process.start()
+    process.join()
+    return process.exitcode
+
+if __name__ == "__main__":
+    assert pool.submit(int).result() == 0
+    assert (pool.submit(run_child).result() if sys.argv[3] == "job" else run_child()) == 0
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "method", "starter"),
+    [
+        ("Pool", "fork", "main"),
+        ("Pool", "fork", "job"),
+        ("Pool", "forkserver", "main"),
+        ("Pool", "spawn", "main"),
+        ("drop-in", "fork", "main"),
+        ("drop-in", "fork", "job"),
+    ],
+)
+def test_a_child_of_multiprocessing_finishes_its_jobs(tmp_path, kind, method, starter):
+    script = tmp_path / "script.py"
+    script.write_text(MULTIPROCESSING)
+    child = Child(str(script), kind, method, starter)
+    assert child.finish(quiet=False) == WORDS
+    assert child.errors.count("ZeroDivisionError") == 1
