@@ -32,6 +32,7 @@ cdef struct Hub:
     Word urgent  # jobs in NORMAL_LANE that a stalled worker may depend on
     Word lingering  # workers in the callbacks of a job that has ended
     Word sprinter  # the worker, if any, that gets through tiny jobs best alone
+    Word brisk  # jobs are so short that workers beyond one for each CPU would only get in the way
     Word floor, ceiling
     Word spare  # how many abandoned workers may be replaced
     char _apart_from_lines[CACHE_LINE]

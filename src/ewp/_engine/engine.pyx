@@ -73,7 +73,7 @@ cdef class Engine:
         self.home.engine = <PyObject*>self
         self.home.weak_engine = weakref.ref(self)
         self.home.weak_host = self.host
-        several_cpus.set(usable_cpus() > 1)
+        cpus.set(usable_cpus())
 
     def __dealloc__(self):
         cdef Lane* lane

@@ -8,6 +8,8 @@ cdef enum:
     TINY_JOB = 1 * MICROSECOND  # below this, workers lose more to cache misses than they gain
     STAND_BY_TIME = 200 * MICROSECOND
     SPRINT_PROGRESS = 40  # jobs in that time
+    BRISK_PROGRESS = 5  # for each worker: a pace that no job which sleeps can keep
+    TASK_ALLOWANCE = 2 * MICROSECOND  # a task's own cost, which is shared state too
     GATHERING_PAUSE = 8 * MICROSECOND
 
 
@@ -40,6 +42,8 @@ cdef void check_pace(Worker worker) noexcept:
     if not tiny and is_sprinter(worker) and pace.stride == 1 and pace.was_slow:
         worker.hub.sprinter.swap_if(<intptr_t><PyObject*>worker, 0)
     pace.was_slow = pace.stride == 1
+    if PARALLEL and pace.stride >= 4 and not worker.hub.brisk.get():
+        worker.hub.brisk.set(True)
     if tiny and not claim_sprint(worker):
         give_way(worker)
     elif moment - pace.slice_began >= SLICE:
@@ -89,9 +93,7 @@ cdef void give_way(Worker worker) noexcept:
         doze(worker)
     else:
         start_searching(worker)
-        with nogil:
-            stand_by(worker)
-        end_stand_by(worker)
+        wait_until_needed(worker)
 
 
 cdef inline void end_stand_by(Worker worker) noexcept:
@@ -100,22 +102,42 @@ cdef inline void end_stand_by(Worker worker) noexcept:
     begin_slice(worker)
 
 
-cdef void stand_by(Worker worker) noexcept nogil:
-    """As the searcher, detached, stay out of a sprinter's way while it keeps its speed."""
+cdef int64_t progress_to_expect(Worker worker) noexcept nogil:
+    """How many jobs must start during a nap for this worker to be of no use. 0: it is needed."""
     cdef Hub* hub = worker.hub
-    cdef int64_t other = hub.sprinter.get(), taken, offered
+    cdef int64_t sprinter = hub.sprinter.get(), running
+    if hub.attention.get() or sprinter == <intptr_t><PyObject*>worker:
+        return 0
+    if sprinter:
+        return SPRINT_PROGRESS
+    if not hub.brisk.get():
+        return 0
+    running = hub.workers.get() - hub.idle.length.get() - hub.searching.get()
+    return running * BRISK_PROGRESS if running >= cpus.get() else 0
+
+
+cdef void stand_by(Worker worker) noexcept nogil:
+    """As the searcher, detached, stay out of the others' way while they keep their speed."""
+    cdef Hub* hub = worker.hub
+    cdef int64_t taken, offered, expected = progress_to_expect(worker)
     cdef int excuses = 0
-    if other == <intptr_t><PyObject*>worker:
-        return
-    while other and hub.sprinter.get() == other and not hub.attention.get():
+    while expected:
         taken, offered = hub.counts.taken.get(), pushed(&hub.counts)
         nap(STAND_BY_TIME)
-        if hub.counts.taken.get() - taken >= SPRINT_PROGRESS:
+        if hub.counts.taken.get() - taken >= expected:
             excuses = 0
-        elif PARALLEL or pushed(&hub.counts) - offered < SPRINT_PROGRESS or excuses == 8:
+        elif PARALLEL or pushed(&hub.counts) - offered < expected or excuses == 8:
+            hub.brisk.set(False)
             return
         else:
             excuses += 1  # a producer has the GIL
+        expected = progress_to_expect(worker)
+
+
+cdef void wait_until_needed(Worker worker) noexcept:
+    with nogil:
+        stand_by(worker)
+    end_stand_by(worker)
 
 
 cdef inline int64_t polling_pause(Worker worker) noexcept:

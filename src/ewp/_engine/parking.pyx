@@ -141,14 +141,14 @@ cdef void line_wake_all(Line* line, Word* in_flight) noexcept nogil:
 # A guess, kept by ewp's own waits, that nobody holds the GIL. Asking for it while
 # it is held costs a sleep in the kernel, which is what a spin is there to avoid.
 cdef Word gil_seems_free
-cdef Word several_cpus
+cdef Word cpus
 cdef Word crowded_until  # giving way has cost a whole time slice lately, so spins do not
 
 
 cdef bint spin(Condition condition, void* subject, int64_t pause) noexcept nogil:
     """Poll for a moment, `pause` apart. The caller is detached."""
     cdef int64_t moment = now(), end = moment + SPIN_TIME, next_poll
-    cdef int64_t polite_from = moment + (SELFISH_TIME if several_cpus.get() else 0)
+    cdef int64_t polite_from = moment + (SELFISH_TIME if cpus.get() > 1 else 0)
     if moment < crowded_until.get():
         polite_from = NEVER
     while not condition(subject):

@@ -101,6 +101,8 @@ cdef int work(Worker worker) except -1:
     cdef Took took
     cdef bint once = worker.poison is not None
     role().worker = <PyObject*>worker
+    if PARALLEL and worker.searching:
+        wait_until_needed(worker)
     begin_slice(worker)
     while not worker.retired.get():
         if hub.attention.get() & (EXCESS | FORKED) and leave(worker, False):
@@ -109,6 +111,7 @@ cdef int work(Worker worker) except -1:
         if took == A_JOB:
             if frame.kind == WITH_TASK:
                 run_task(worker, &frame)
+                worker.pace.checked_at += TASK_ALLOWANCE if PARALLEL else 0
             else:
                 if worker.searching:
                     pass_on(worker)
