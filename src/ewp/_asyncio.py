@@ -219,13 +219,13 @@ async def shutdown(
     began = monotonic()
     if cancel_futures:
         supervisor.engine.close()
-        supervisor._unclaimed.append(supervisor.engine.cancel_all(False)[0])
+        supervisor.unclaimed.append(supervisor.engine.cancel_all(False)[0])
     supervisor.close()
     try:  # the spare thread only waits, so it never holds leftovers that nobody will take
-        await outcome_of(stand_in(supervisor._wait, timeout))
+        await outcome_of(stand_in(supervisor.wait, timeout))
     except asyncio.CancelledError:
         if timeout is not None:
-            supervisor._terminate_after(max(began + timeout - monotonic(), 0))
+            supervisor.terminate_after(max(began + timeout - monotonic(), 0))
         raise
     return supervisor.shutdown(True, False, 0)
 

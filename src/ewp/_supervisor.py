@@ -73,7 +73,7 @@ class Supervisor:
         )
         if least:
             self.engine.set_bounds(least, most, most)
-        self._unclaimed: list[list[Job]] = []
+        self.unclaimed: list[list[Job]] = []
         if (pool := self._pool()) is not None:
             pool._attach(self.engine)
 
@@ -155,7 +155,7 @@ class Supervisor:
     def stop_on(self, token: CancelToken) -> None:
         def stop() -> None:
             self.close()
-            self._terminate_after(self.shutdown_timeout)
+            self.terminate_after(self.shutdown_timeout)
 
         self.on_close.append(token.on_cancel(stop))
 
@@ -174,14 +174,14 @@ class Supervisor:
                 leftovers = Leftovers(*engine.cancel_all(False))
             self.close()
             if not self.terminated and (not wait or engine.inside):
-                self._terminate_after(timeout)
-            elif self._wait(timeout):
+                self.terminate_after(timeout)
+            elif self.wait(timeout):
                 leftovers.running = engine.strays()
             else:
                 self.timed_out |= not self.terminated
                 return self._with_unclaimed(self._terminate(leftovers.unstarted))
         except KeyboardInterrupt:
-            self._unclaimed.append(leftovers.unstarted)
+            self.unclaimed.append(leftovers.unstarted)
             self.interrupt()
             raise
         return self._with_unclaimed(leftovers)
@@ -191,13 +191,13 @@ class Supervisor:
 
     def interrupt(self) -> None:
         """After Ctrl-C: nothing more starts, but exit still waits for what is running."""
-        self._unclaimed.append(self._cancel_everything().unstarted)
+        self.unclaimed.append(self._cancel_everything().unstarted)
 
     def give_up(self) -> None:
         """Terminate where there is no caller to take the leftovers."""
         self.timed_out = True
         leftovers = self._cancel_everything()
-        self._unclaimed.append(leftovers.unstarted)
+        self.unclaimed.append(leftovers.unstarted)
         if leftovers:
             logger.warning("%s did not shut down in time: %s", self.name, leftovers)
         self._terminate([])
@@ -219,11 +219,11 @@ class Supervisor:
         """Each cancelled job is handed back once, so that no two callers save it."""
         try:
             while True:
-                leftovers.unstarted[:0] = self._unclaimed.pop()
+                leftovers.unstarted[:0] = self.unclaimed.pop()
         except IndexError:
             return leftovers
 
-    def _wait(self, timeout: float | None) -> bool:
+    def wait(self, timeout: float | None) -> bool:
         """Wait for the jobs, and then for the workers to leave their contexts and end."""
         engine = self.engine
         end = None if timeout is None else monotonic() + min(timeout, threading.TIMEOUT_MAX)
@@ -234,7 +234,7 @@ class Supervisor:
                 thread.join(None if end is None else max(end - monotonic(), 0))
         return True
 
-    def _terminate_after(self, timeout: float | None) -> None:
+    def terminate_after(self, timeout: float | None) -> None:
         if timeout is None or self.engine.drained:
             return
         supervisor = weakref.ref(self)
