@@ -71,9 +71,8 @@ inline int64_t now() {
 }
 // GetThreadTimes moves in 15 ms steps. Cycles are close enough to time a slice.
 inline int64_t thread_cpu_time() {
-    ULONG64 cycles = 0;
-    QueryThreadCycleTime(GetCurrentThread(), &cycles);
-    return (int64_t)(cycles / 3);
+    ULONG64 cycles;
+    return QueryThreadCycleTime(GetCurrentThread(), &cycles) ? (int64_t)(cycles / 3) : now();
 }
 inline void yield_cpu() { SwitchToThread(); }
 // Sleep also moves in 15 ms steps, so a short nap gives way until its time is up.
