@@ -16,7 +16,8 @@ import ewp
 from process.scene import KIND, later, make
 from support import PATIENCE, assert_balanced, eventually
 
-REFUSALS = (ewp.PoolClosed, futures.CancelledError, ewp.Duplicate)
+CLOSED = ewp.PoolClosed if KIND == "Pool" else RuntimeError
+REFUSALS = (CLOSED, futures.CancelledError, ewp.Duplicate)
 
 
 class Trial:
@@ -106,9 +107,10 @@ class Trial:
         if KIND == "Pool":
             self.pool.resume()
         assert not futures.wait(self.futures, PATIENCE / 4).not_done, self.pool.stats()
-        with suppress(ewp.PoolClosed):
+        with suppress(CLOSED):
             barrier = threading.Barrier(2)
-            assert sorted(self.pool.map(barrier.wait, [PATIENCE / 4] * 2)) == [0, 1]
+            pair = [self.pool.submit(barrier.wait, PATIENCE / 4) for _ in range(2)]
+            assert not any(future.exception() for future in pair)
         self.pool.shutdown()
         assert_balanced(self.pool)
         assert self.pool.stats().workers == 0

@@ -44,7 +44,7 @@ class Actor:
 
     def act(self, steps):
         for _ in range(steps):
-            with suppress(ewp.PoolClosed):
+            with suppress(self.round.closed_error):
                 getattr(self, self.rng.choice(self.round.calls))()
         # Futures first, as `join` and `shutdown` would make up for a lost wake-up.
         assert not futures.wait(self.futures, PATIENCE).not_done
@@ -72,7 +72,7 @@ class Actor:
         ticket = self.ticket(inside)
         try:
             answer = submit(*leading, job if plain else self.wrapped(ticket), ticket)
-        except (ewp.PoolClosed, ewp.QueueFull):
+        except (self.round.closed_error, ewp.QueueFull):
             answer = False
         ticket.accepted = bool(answer) or (answer is None and submit.__name__ == "enqueue")
         if isinstance(answer, futures.Future):
@@ -109,7 +109,7 @@ class Actor:
         child = Actor(self.round, self.rng.random())
 
         def wait_for_child():
-            with suppress(ewp.PoolClosed):
+            with suppress(self.round.closed_error):
                 child.rng.choice([child.do_result, child.do_imap, child.do_round_trip])()
 
         self.offer(self.pool.submit, inside=wait_for_child, plain=True)

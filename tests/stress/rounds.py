@@ -37,6 +37,7 @@ class Round:
         self.token = ewp.CancelToken()
         self.max_workers = rng.choice([1, 1, 2, 3, 8])
         self.is_drop_in = rng.random() < 0.15
+        self.closed_error = RuntimeError if self.is_drop_in else ewp.PoolClosed
         # Few kinds of call at a time reach states that a mix of all of them never does.
         calls = DROP_IN_CALLS if self.is_drop_in else CALLS
         self.calls = ["do_submit", *rng.sample(calls, rng.randint(1, len(calls)))]
