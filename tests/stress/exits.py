@@ -39,7 +39,8 @@ class Finalizer:
 
 pool = make(rng.choice([1, 2, 8]), capacity=rng.choice([1, 3, None]),
             idle_timeout=rng.choice([0, 0.001, None]))
-fed, abandoned, finalizer = make(), ewp.Pool(), Finalizer()
+abandoned = ewp.Pool(on_error=lambda error, job: None)  # its timed job may run out of time
+fed, finalizer = make(), Finalizer()
 finalizer.pool = abandoned
 if rng.random() < 0.5:
     threading.Thread(target=feed, daemon=True).start()
