@@ -51,17 +51,21 @@ class Thread(threading.Thread):
         """False from the inside, so that a thread which a job starts is no daemon by default."""
         return not (self._started.is_set() and self.ident == threading.get_ident())
 
+    def await_start(self, timeout: float | None = None) -> bool:
+        """Polls, since Ctrl-C inside `Event.wait` can leave the event locked against the thread."""
+        while not self._started.is_set() and (timeout is None or timeout > 0):
+            sleep(_START_POLL)
+            timeout = timeout and timeout - _START_POLL
+        return self._started.is_set()
+
     def join(self, timeout: float | None = None) -> None:
-        """Takes no lock that a signal handler on the joining thread could need, or leave held."""
+        """Returns at once in a signal handler that interrupted a `join`, whose lock it needs."""
         joiner = threading.get_ident()
         if joiner in self._joiners:
             return
         try:
             self._joiners.add(joiner)
-            while not self._started.is_set() and (timeout is None or timeout > 0):
-                sleep(_START_POLL)
-                timeout = timeout and timeout - _START_POLL
-            if self._started.is_set():
+            if self.await_start(timeout):
                 super().join(timeout)
         finally:
             self._joiners.discard(joiner)
