@@ -131,14 +131,21 @@ def sweep(scenario, intrusion):
     for point in itertools.count():
         trial, events = Trial(), itertools.count()
 
-        def profile(frame, event, _argument, trial=trial, events=events, point=point):
-            if event in ("call", "c_return") and not in_finalizer(frame) and next(events) == point:
+        def profile(frame, event, function, trial=trial, events=events, point=point):
+            if takes_signals(frame, event, function) and next(events) == point:
                 trial.intrude(intrusion)
 
         trial.play(scenario, intrusion, lambda: sys.setprofile(profile), stop_profiling)
         if not trial.intruded:
             break
     return point
+
+
+def takes_signals(frame, event, function):
+    if event == "c_return" and function.__name__ == "__enter__":
+        # A `with` statement's own call is left out: no Python code is safe from an error there.
+        return frame.f_code.co_name == "__enter__" and not in_finalizer(frame)
+    return event in ("call", "c_return") and not in_finalizer(frame)
 
 
 def stop_profiling():
