@@ -4,6 +4,7 @@ from ewp._core import Task
 from ewp.wrappers._breaker import circuit_breaker
 from ewp.wrappers._flow import chain, on_result, pipeline, priority
 from ewp.wrappers._keys import limit, no_overlap, unique
+from ewp.wrappers._offload import offload
 from ewp.wrappers._retry import retry
 from ewp.wrappers._time import deadline, timeout
 from ewp.wrappers._wrap import Decorator, Priority, Steps, wrap
@@ -18,6 +19,7 @@ __all__ = [
     "deadline",
     "limit",
     "no_overlap",
+    "offload",
     "on_result",
     "pipeline",
     "priority",

@@ -1,0 +1,146 @@
+"""An executor whose calls can be killed, since each has a process to itself."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError, Executor
+from concurrent.futures.process import BrokenProcessPool
+from functools import partial
+from multiprocessing.context import BaseContext
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
+
+from ewp import CancelToken, Future, Pool, _checks, current_job
+
+try:
+    from pebble import ProcessPool
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "ewp.integrations.killable needs pebble: "
+        "install elastic-worker-pool with the `killable` extra",
+        name=error.name,
+    ) from error
+
+if TYPE_CHECKING:
+    from ewp._checks import Duration
+
+__all__ = ["KillableExecutor"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_HEALTH_INTERVAL = 0.5
+
+
+class KillableExecutor(Executor):
+    """Runs calls in reusable processes, and kills the process of a call that is interrupted.
+
+    Under `offload`, a timeout or `terminate()` does that. A process that dies fails only its own
+    call, and is replaced.
+
+    max_workers: how many processes at most; by default, one for each CPU.
+    mp_context: how they are started; by default with "spawn".
+    initializer: called with `initargs` in each new process.
+    idle_timeout: a process that has had no call for this long ends.
+    """
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        *,
+        mp_context: BaseContext | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        idle_timeout: Duration = 60.0,
+    ) -> None:
+        _checks.optional_instance(mp_context, "mp_context", BaseContext)
+        _checks.function(initializer, "initializer", optional=True)
+        if not isinstance(initargs, Iterable):
+            raise TypeError(f"initargs must be iterable, not {type(initargs).__name__}")
+        start = partial(
+            ProcessPool,
+            max_workers=1,
+            initializer=_prepare,
+            initargs=(initializer, tuple(initargs)),
+            context=mp_context or multiprocessing.get_context("spawn"),
+        )
+        self._pool = Pool(
+            (os.cpu_count() or 1) if max_workers is None else max_workers,
+            capacity=None,
+            idle_timeout=idle_timeout,
+            worker_context=partial(_Process, start),
+            name="ewp-killable",
+        )
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        """The future's `interrupt()` kills the call. It is done once the process is dead."""
+        _checks.function(fn, "fn")
+        return self._pool.submit(_run_in_process, partial(fn, *args, **kwargs))
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Refuse new calls, and end the processes once the accepted ones are done."""
+        self._pool.shutdown(wait, cancel_futures=cancel_futures)
+
+    def terminate(self) -> None:
+        """Refuse new calls, cancel the queued ones, and return once the others are killed."""
+        self._pool.terminate()
+        self._pool.join()
+
+
+def _prepare(initializer: Callable[..., object] | None, initargs: tuple[Any, ...]) -> None:
+    # pebble's handler is Python code, which a call that is stuck in C would never reach.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if initializer is not None:
+        initializer(*initargs)
+
+
+def _run_in_process(call: Callable[[], T]) -> T:
+    job = current_job()
+    process: _Process = job.resource
+    return process.run(call, job.token)
+
+
+class _Process:
+    """One worker thread's process.
+
+    It is a pebble pool of its own, because only stopping a pool tells when the process is dead.
+    A cancelled pebble future is done at once, while its call runs on or has yet to start.
+    """
+
+    def __init__(self, start: Callable[[], ProcessPool]) -> None:
+        self._start = start
+        self._pool: ProcessPool | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self._kill()
+
+    def run(self, call: Callable[[], T], token: CancelToken) -> T:
+        if self._pool is None or not self._pool.active:
+            self._kill()
+            self._pool = self._start()
+        token.check()
+        future = self._pool.schedule(call)
+        over = threading.Event()
+        future.add_done_callback(lambda _future: over.set())
+        token.on_cancel(over.set)
+        # A pool that breaks just as it is given a call never answers.
+        while not over.wait(_HEALTH_INTERVAL) and self._pool.active:
+            pass
+        if not future.done():
+            self._kill()
+            if token.cancelled:
+                raise CancelledError("the call was killed")
+            raise BrokenProcessPool("the process ended before it took the call")
+        return future.result()
+
+    def _kill(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool is not None:
+            pool.stop()  # type: ignore[no-untyped-call]
+            pool.join()

@@ -1,0 +1,125 @@
+"""Making a job's call on another executor: in other processes, or on a cluster."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Executor, Future
+from functools import partial
+from typing import Any
+
+from ewp import _core
+from ewp._core import Call, Task
+from ewp.wrappers._wrap import Decorator, P, Steps, T, wrap
+
+_ALIAS = "_ewp_offloaded"
+
+
+def offload(executor: Executor) -> Decorator:
+    """Make the call on `executor`. The job holds no worker while it waits for the outcome.
+
+    Wrappers outside this one stay in this process; those inside it go along with the call.
+    """
+    if not isinstance(executor, Executor):
+        kind = type(executor).__name__
+        raise TypeError(f"executor must be a concurrent.futures.Executor, not {kind}")
+
+    def decorate(fn: Callable[P, T], /) -> Callable[P, T]:
+        def steps(job: Task, call: Call) -> Steps:
+            flight = _Flight()
+            job.delegate(flight)
+            # As a call, since `submit` may block, and since limits and windows count from here.
+            yield Call(flight.launch, executor, _Parcel(call, alias))
+            return (yield flight)
+
+        wrapped = wrap(fn, steps, at_submit=False)
+        alias = _alias(fn, wrapped)
+        return wrapped
+
+    return decorate
+
+
+def _alias(fn: Callable[..., Any], wrapped: Any) -> Callable[..., Any]:
+    """A function that calls `fn`, and that pickle can find although a decorator took `fn`'s name.
+
+    It is an attribute of `wrapped`, which `functools.wraps` hands on to each further decorator.
+    """
+
+    def alias(*args: Any, **kwargs: Any) -> Any:
+        return fn(*args, **kwargs)
+
+    alias.__module__ = getattr(fn, "__module__", __name__)
+    alias.__qualname__ = f"{wrapped.__qualname__}.{_ALIAS}"
+    setattr(wrapped, _ALIAS, alias)
+    return alias
+
+
+def _is_found_by_name(fn: Callable[..., Any]) -> bool:
+    found: object = sys.modules.get(fn.__module__)
+    for name in fn.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is fn
+
+
+class _Parcel:
+    """A call without arguments, so that the executor takes none of them for its own."""
+
+    def __init__(self, call: Call, alias: Callable[..., Any]) -> None:
+        self._call = call
+        self._alias = alias
+        self.__name__ = call.name
+
+    def __call__(self) -> Any:
+        return self._call.fn(*self._call.args, **self._call.kwargs)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """It arrives as a `partial`, so the other side needs nothing of ewp."""
+        fn = self._alias if _is_found_by_name(self._alias) else self._call.fn
+        return partial(fn, *self._call.args, **self._call.kwargs).__reduce__()
+
+    def __dask_tokenize__(self) -> str:
+        """dask runs calls with equal tokens only once."""
+        return os.urandom(16).hex()
+
+
+class _Flight(Future[Any]):
+    """The call's outcome. Unlike the executor's own future, it exists before `submit` returns."""
+
+    _remote: Future[Any] | None = None
+    _unwanted = False
+
+    def launch(self, executor: Executor, parcel: _Parcel) -> None:
+        if not self.set_running_or_notify_cancel():
+            return
+        try:
+            self._remote = remote = executor.submit(parcel)
+        except BaseException as error:
+            self.set_exception(error)
+            return
+        remote.add_done_callback(self._land)
+        if self._unwanted:
+            self.cancel()
+
+    def running(self) -> bool:
+        remote = self._remote
+        return super().running() if remote is None else remote.running() or remote.done()
+
+    def cancel(self) -> bool:
+        """Stop the call as far as the executor can. If it goes on, so does this future."""
+        self._unwanted = True
+        remote = self._remote
+        if isinstance(remote, _core.Future):
+            remote.interrupt()
+        elif remote is not None:
+            remote.cancel()
+        return super().cancel()
+
+    def _land(self, remote: Future[Any]) -> None:
+        if remote.cancelled():
+            self.set_exception(CancelledError("the executor cancelled the call"))
+        elif (error := remote.exception()) is not None:
+            self.set_exception(error)
+        else:
+            self.set_result(remote.result())
+        self._remote = None  # it refers back to this future, and the cycle would keep the result

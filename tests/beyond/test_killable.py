@@ -1,0 +1,138 @@
+import multiprocessing
+import os
+import signal
+import time
+from concurrent.futures import CancelledError
+from concurrent.futures.process import BrokenProcessPool
+
+import psutil
+import pytest
+from beyond import elsewhere
+
+import ewp
+from ewp import offload
+from support import PATIENCE, eventually, run_script
+
+pebble = pytest.importorskip("pebble")
+from ewp.integrations.killable import KillableExecutor  # noqa: E402
+
+
+@pytest.fixture
+def executor():
+    executor = KillableExecutor(2)
+    yield executor
+    executor.terminate()
+
+
+def pid_of_call(directory):
+    return eventually(lambda: elsewhere.announced(directory))[0]
+
+
+@pytest.mark.parametrize("endless", [elsewhere.spin, elsewhere.spin_in_c])
+def test_a_timeout_kills_before_the_key_is_free(executor, timed_pool, clock, tmp_path, endless):
+    future = timed_pool.submit(
+        ewp.timeout(1)(ewp.no_overlap("a")(offload(executor)(endless))), tmp_path
+    )
+    pid = pid_of_call(tmp_path)
+    successor = timed_pool.submit(ewp.no_overlap("a")(psutil.pid_exists), pid)
+    clock.advance(1)
+    assert isinstance(future.exception(PATIENCE), ewp.JobTimeout)
+    assert successor.result(PATIENCE) is False
+
+
+def test_terminating_the_pool_kills(executor, pool, tmp_path):
+    future = pool.submit(offload(executor)(elsewhere.spin), tmp_path)
+    pid = pid_of_call(tmp_path)
+    assert not future.cancel()
+    assert len(pool.terminate().running) == 1
+    assert future.cancelled()
+    eventually(lambda: not psutil.pid_exists(pid))
+
+
+def test_a_kill_spares_other_calls(executor, tmp_path):
+    (spinning := tmp_path / "spinning").mkdir()
+    doomed = executor.submit(elsewhere.spin, spinning)
+    spared = executor.submit(elsewhere.wait_for_go, tmp_path, "spared")
+    cancelled = executor.submit(elsewhere.die)
+    pid_of_call(spinning), pid_of_call(tmp_path)
+    assert cancelled.cancel()
+    doomed.interrupt()
+    with pytest.raises(CancelledError):
+        doomed.result(PATIENCE)
+    (tmp_path / "go").touch()
+    assert spared.result(PATIENCE) == "spared"
+
+
+def test_terminating_the_executor_kills(executor, tmp_path):
+    executor.submit(elsewhere.spin, tmp_path)
+    pid = pid_of_call(tmp_path)
+    executor.terminate()
+    assert not psutil.pid_exists(pid)
+    with pytest.raises(ewp.PoolClosed):
+        executor.submit(os.getpid)
+
+
+def test_a_process_is_reused_and_ends_with_the_executor(tmp_path):
+    with KillableExecutor(1, initializer=elsewhere.announce, initargs=[tmp_path]) as executor:
+        elsewhere.relay.target = executor
+        pid, _value = elsewhere.decorated(1)
+        with pytest.raises(ZeroDivisionError):
+            executor.submit(elsewhere.divide, 1, b=0).result(PATIENCE)
+        with pytest.raises(Exception, match="lambda"):
+            executor.submit(lambda: None).result(PATIENCE)
+        assert executor.submit(os.getpid).result(PATIENCE) == pid
+    assert elsewhere.announced(tmp_path) == [pid]
+    assert not psutil.pid_exists(pid)
+
+
+def test_an_idle_process_ends():
+    with KillableExecutor(idle_timeout=0.01) as executor:
+        pid = executor.submit(os.getpid).result(PATIENCE)
+        eventually(lambda: not psutil.pid_exists(pid))
+
+
+def test_a_crash_can_be_retried(executor, tmp_path):
+    retried = ewp.retry(2, on=pebble.ProcessExpired, backoff=0)
+    assert retried(offload(executor)(elsewhere.die_once))(tmp_path / "marker") == "survived"
+
+
+def test_a_process_that_dies_while_idle_is_replaced():
+    with KillableExecutor(1) as executor:
+        pid = executor.submit(os.getpid).result(PATIENCE)
+        os.kill(pid, signal.SIGKILL)
+        assert ewp.retry(2, backoff=0)(offload(executor)(os.getpid))() != pid
+
+
+def test_a_failing_initializer_fails_the_call():
+    with KillableExecutor(initializer=elsewhere.die) as executor, pytest.raises(BrokenProcessPool):
+        executor.submit(time.time).result(PATIENCE)
+
+
+def test_exit_finishes_calls_and_kills_those_that_time_out():
+    done = run_script("""
+        import ewp, os, time
+        from ewp.integrations.killable import KillableExecutor
+        offload, pool = ewp.offload(KillableExecutor(2)), ewp.Pool()
+        say = lambda outcome: os.write(1, f"{type(outcome).__name__} ".encode())
+        report = ewp.on_result(say, say)
+        pool.submit(report(ewp.timeout(0.3)(offload(time.sleep))), 1000).add_done_callback(
+            ewp.Future.exception
+        )
+        pool.enqueue(report(offload(abs)), -1)
+    """)
+    assert (sorted(done.stdout.split()), done.stderr) == (["JobTimeout", "int"], "")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_workers": 0},
+        {"mp_context": "spawn"},
+        {"initializer": 1},
+        {"initargs": 1},
+        {"idle_timeout": -1},
+    ],
+)
+def test_bad_options(options):
+    with pytest.raises((TypeError, ValueError), match=next(iter(options))):
+        KillableExecutor(**{"mp_context": multiprocessing.get_context("spawn"), **options})

@@ -1,0 +1,256 @@
+import concurrent.futures
+import multiprocessing
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import threading
+import weakref
+from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+
+import pytest
+from beyond import elsewhere
+
+import ewp
+from ewp import offload
+from support import PATIENCE, eventually, identity, noop
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+START_METHODS = multiprocessing.get_all_start_methods()
+
+
+class Manual(Executor):
+    """An executor whose futures the test moves on."""
+
+    def __init__(self):
+        self.futures = queue.SimpleQueue()
+        self.before_submit = noop
+
+    def submit(self, fn):
+        self.before_submit()
+        self.futures.put(future := Future())
+        return future
+
+    def next(self, *, running=False):
+        future = self.futures.get(timeout=PATIENCE)
+        assert not running or future.set_running_or_notify_cancel()
+        return future
+
+
+@pytest.fixture
+def manual():
+    return Manual()
+
+
+class TestWaiting:
+    def test_it_holds_no_worker_and_counts_against_capacity(self, manual, make_pool, settle):
+        pool = make_pool(1, capacity=3)
+        futures = [pool.submit(offload(manual)(noop)) for _ in range(3)]
+        settle(pool, 3)
+        assert pool.try_submit(noop) is None
+        for number in range(3):
+            manual.next().set_result(number)
+        assert [future.result(PATIENCE) for future in futures] == [0, 1, 2]
+
+    def test_a_queued_call_is_cancelled(self, manual, timed_pool, settle):
+        future = timed_pool.submit(offload(manual)(noop))
+        settle(timed_pool, 1)
+        assert future.cancel()
+        assert manual.next().cancelled()
+
+    def test_a_running_call_is_not(self, manual, timed_pool, settle):
+        future = timed_pool.submit(offload(manual)(noop))
+        settle(timed_pool, 1)
+        remote = manual.next(running=True)
+        assert not future.cancel()
+        remote.set_result(1)
+        assert future.result(PATIENCE) == 1
+
+    def test_terminate_hands_back_only_calls_that_never_began(self, manual, timed_pool, settle):
+        for name in ("finished", "running", "queued"):
+            timed_pool.enqueue(offload(manual)(identity), name)
+        settle(timed_pool, 3)
+        timed_pool.pause()
+        manual.next().set_result(None)
+        manual.next(running=True)
+        leftovers = timed_pool.terminate()
+        assert [job.args[0] for job in leftovers.unstarted] == ["queued"]
+        assert sorted(job.args[0] for job in leftovers.running) == ["finished", "running"]
+
+    def test_cancel_futures_spares_calls_that_began(self, manual, timed_pool, settle):
+        finished, running, queued = [timed_pool.submit(offload(manual)(noop)) for _ in range(3)]
+        settle(timed_pool, 3)
+        timed_pool.pause()
+        manual.next().set_result(1)
+        remote = manual.next(running=True)
+        assert len(timed_pool.shutdown(wait=False, cancel_futures=True).unstarted) == 1
+        remote.set_result(2)
+        assert (finished.result(PATIENCE), running.result(PATIENCE)) == (1, 2)
+        assert queued.cancelled()
+
+    def test_a_late_call_keeps_its_key_and_holds_up_its_retry(
+        self, manual, timed_pool, clock, settle
+    ):
+        limited = ewp.timeout(1)(ewp.no_overlap("a")(offload(manual)(noop)))
+        future = timed_pool.submit(ewp.retry(2, backoff=0)(limited))
+        settle(timed_pool, 1)
+        late = manual.next(running=True)
+        clock.advance(1)
+        other = timed_pool.submit(ewp.no_overlap("a")(identity), "other")
+        settle(timed_pool, 2)
+        assert manual.futures.empty()
+        late.set_result("late")
+        manual.next().set_result("in time")
+        assert (future.result(PATIENCE), other.result(PATIENCE)) == ("in time", "other")
+
+    @pytest.mark.parametrize("running", [False, True])
+    def test_a_timeout_while_submit_blocks(
+        self, timed_pool, clock, gate, stuck, settle, manual, running
+    ):
+        manual.before_submit = stuck
+        if running:
+            manual.submit = lambda _fn: (stuck(), remote)[1]
+            (remote := Future()).set_running_or_notify_cancel()
+        future = timed_pool.submit(ewp.timeout(1)(ewp.no_overlap("a")(offload(manual)(noop))))
+        stuck.arrived()
+        clock.advance(1)
+        assert isinstance(future.exception(PATIENCE), ewp.JobTimeout)
+        other = timed_pool.submit(ewp.no_overlap("a")(identity), 1)
+        gate.set()
+        if running:
+            eventually(lambda: not timed_pool.stats().abandoned_workers)
+            settle(timed_pool, 1)
+            remote.set_result(None)
+        assert other.result(PATIENCE) == 1
+        assert running or manual.next().cancelled()
+
+    def test_submit_never_runs_on_the_submitters_thread(self, manual, pool):
+        threads = []
+        manual.before_submit = lambda: threads.append(threading.current_thread())
+        pool.submit(ewp.unique("a")(offload(manual)(noop)))
+        manual.next().set_result(None)
+        assert threads != [threading.current_thread()]
+
+    def test_a_rate_counts_from_the_handover(self, manual, timed_pool, clock, settle):
+        for _ in range(2):
+            timed_pool.enqueue(ewp.limit("a", rate=1)(offload(manual)(noop)))
+        settle(timed_pool, 2)
+        first = manual.next(running=True)
+        assert manual.futures.empty()
+        clock.advance(1)
+        manual.next().set_result(None)
+        first.set_result(None)
+
+    def test_a_call_that_the_executor_cancels_fails_its_job(self, manual, pool):
+        future = pool.submit(offload(manual)(noop))
+        manual.next().cancel()
+        assert isinstance(future.exception(PATIENCE), CancelledError)
+
+    def test_a_refusal_is_the_jobs_error(self, call):
+        executor = concurrent.futures.ThreadPoolExecutor()
+        executor.shutdown()
+        with pytest.raises(RuntimeError, match="after shutdown"):
+            call(offload(executor)(noop))
+
+    def test_another_pools_token_hears_of_a_timeout(self, make_pool, timed_pool, clock, stuck):
+        future = timed_pool.submit(ewp.timeout(1)(offload(make_pool())(stuck)))
+        token = stuck.arrived().token
+        clock.advance(1)
+        assert isinstance(future.exception(PATIENCE), ewp.JobTimeout)
+        assert token.wait(PATIENCE)
+
+    def test_arguments_and_results_are_not_kept(self, pool):
+        with concurrent.futures.ThreadPoolExecutor() as executor:
+            value = threading.Event()
+            reference = weakref.ref(value)
+            assert pool.submit(offload(executor)(identity), value).result(PATIENCE) is value
+        del value
+        pool.shutdown()
+        eventually(lambda: reference() is None)
+
+
+@pytest.mark.parametrize("executor", [None, ProcessPoolExecutor, noop])
+def test_only_an_executor_will_do(executor):
+    with pytest.raises(TypeError, match="executor must be"):
+        offload(executor)
+
+
+@pytest.fixture(scope="class", params=START_METHODS)
+def processes(request):
+    with ProcessPoolExecutor(1, multiprocessing.get_context(request.param)) as executor:
+        elsewhere.relay.target = executor
+        yield executor
+
+
+class TestProcesses:
+    def test_arguments_arrive_untouched(self, processes, call):
+        outcome = call(offload(processes)(elsewhere.echo), 1, fn=2, self=3, func=4)
+        assert outcome == ((1,), {"fn": 2, "self": 3, "func": 4})
+
+    def test_an_error_comes_back_with_its_traceback(self, processes, call):
+        with pytest.raises(ZeroDivisionError) as caught:
+            call(offload(processes)(elsewhere.divide), 1, 0)
+        assert "in divide" in str(caught.value.__cause__)
+
+    def test_as_a_decorator(self, processes, call):
+        pid, value = call(elsewhere.decorated, 1)
+        assert (pid != os.getpid(), value) == (True, 1)
+        assert pickle.loads(pickle.dumps(elsewhere.decorated)) is elsewhere.decorated
+
+    def test_outer_wrappers_stay_and_inner_ones_go_along(self, processes, call):
+        outer, (inner, value) = call(elsewhere.stacked)
+        assert outer == os.getpid() != inner
+        assert value == "second attempt"
+
+    def test_on_methods(self, processes, call):
+        shape = elsewhere.Shape(3)
+        assert [call(shape.area), call(shape.name), call(shape.corners)] == [9, "Shape", 4]
+
+    def test_what_cannot_be_pickled_fails_only_its_job(self, processes, call):
+        with pytest.raises((pickle.PicklingError, AttributeError), match="lambda"):
+            call(offload(processes)(lambda: None))
+        with pytest.raises(pickle.PicklingError, match="divide"):  # and not without its retries
+            call(offload(processes)(ewp.retry()(elsewhere.divide)), 4, 2)
+        assert call(offload(processes)(elsewhere.divide), 4, 2) == 2
+
+
+def test_a_broken_process_pool_fails_every_job(pool):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+        futures = [pool.submit(offload(executor)(elsewhere.die)) for _ in range(20)]
+        assert {type(future.exception(PATIENCE)) for future in futures} == {BrokenProcessPool}
+        with pytest.raises(BrokenProcessPool):
+            offload(executor)(noop)()
+    assert pool.stats().failed == 20
+
+
+SCRIPT = """
+import ewp, multiprocessing, sys
+from concurrent.futures import ProcessPoolExecutor
+
+processes = ProcessPoolExecutor(1, multiprocessing.get_context(sys.argv[1]))
+
+@ewp.no_overlap()
+@ewp.on_result(print)
+@ewp.offload(processes)
+def square(n):
+    return n * n
+
+if __name__ == "__main__":
+    pool = ewp.Pool()
+    square(0)
+    pool.pause()
+    for n in range(1, 5):
+        pool.enqueue(square, n)
+"""
+
+
+@pytest.mark.parametrize("method", START_METHODS)
+def test_exit_finishes_a_scripts_offloaded_jobs(method, tmp_path):
+    (script := tmp_path / "script.py").write_text(SCRIPT)
+    # Of forking with threads, and of the unused executor that each child's import makes.
+    warnings = ["-Wignore::DeprecationWarning", "-Wignore:resource_tracker"]
+    command = [sys.executable, *warnings, script, method]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=True)
+    assert (sorted(map(int, done.stdout.split())), done.stderr) == ([0, 1, 4, 9, 16], "")
