@@ -1,0 +1,170 @@
+import signal
+import threading
+import time
+from contextlib import contextmanager
+
+import pytest
+from wrappers.test_lockers import acquire
+
+import ewp
+from support import PATIENCE, eventually, identity, run_script
+
+redis = pytest.importorskip("redis")
+from redis.backoff import NoBackoff  # noqa: E402
+from redis.retry import Retry  # noqa: E402
+
+from ewp.integrations.redis import RedisLocker  # noqa: E402
+
+
+@pytest.fixture
+def client(redis_server):
+    return redis_server.client(retry=Retry(NoBackoff(), 0))
+
+
+@contextmanager
+def frozen(server):
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+
+
+def test_a_lease_is_renewed_while_its_job_runs(client, pool, gate, stuck):
+    future = pool.submit(ewp.no_overlap("a", locker=RedisLocker(client, ttl=1))(stuck))
+    token = stuck.arrived().token
+    assert not token.wait(1.3)
+    assert 0 < client.pttl("ewp:('no_overlap','a')") <= 1000
+    gate.set()
+    assert future.result(PATIENCE) == "late"
+    eventually(lambda: not client.keys())
+
+
+def test_a_key_that_has_passed_to_another_is_lost_and_left_alone(client, pool, stuck):
+    locker = RedisLocker(client, ttl=1)
+    future = pool.submit(ewp.no_overlap("a", locker=locker)(stuck))
+    token = stuck.arrived().token
+    client.set("ewp:('no_overlap','a')", "another's")
+    assert isinstance(future.exception(PATIENCE), ewp.LeaseLost)
+    assert token.cancelled
+    assert locker.flush()
+    assert client.pttl("ewp:('no_overlap','a')") == -1
+
+
+@pytest.mark.parametrize("outage", ["stopped", "frozen"])
+def test_a_lease_that_cannot_be_renewed_is_lost(redis_server, client, pool, stuck, outage):
+    future = pool.submit(ewp.unique("a", locker=RedisLocker(client, ttl=0.5))(stuck))
+    token = stuck.arrived().token
+    if outage == "stopped":
+        redis_server.stop()
+    with frozen(redis_server):
+        assert isinstance(future.exception(PATIENCE), ewp.LeaseLost)
+    assert token.cancelled
+
+
+@pytest.mark.parametrize("wrapper", [ewp.no_overlap, ewp.unique])
+def test_no_job_runs_while_redis_is_down(redis_server, client, call, scripted, wrapper):
+    locker = RedisLocker(client)
+    fn = wrapper("a", locker=locker)(script := scripted("ran"))
+    redis_server.stop()
+    with pytest.raises(ConnectionError, match="Redis could not be asked") as caught:
+        call(fn)
+    assert isinstance(caught.value.__cause__, redis.ConnectionError)
+    assert not script.calls
+    redis_server.start()
+    assert call(fn) == "ran"
+    assert locker.flush()
+
+
+def test_a_slow_redis_stalls_neither_timers_nor_jobs(redis_server, client, make_pool, scripted):
+    pool, script, locker = make_pool(1), scripted("never"), RedisLocker(client, timeout=0.3)
+    with frozen(redis_server):
+        futures = [pool.submit(ewp.unique(key, locker=locker)(script)) for key in range(50)]
+        assert pool.submit_after(0.01, identity, 1).result(PATIENCE) == 1
+        errors = {str(future.exception(PATIENCE)) for future in futures}
+        assert not locker.flush()
+    assert errors == {"Redis did not answer within 0.3 s"}
+    eventually(locker.flush)
+    assert not client.keys()
+    assert not script.calls
+
+
+def test_a_grant_that_comes_after_its_ttl_is_no_lease(redis_server, client):
+    with frozen(redis_server):
+        attempt = RedisLocker(client, ttl=0.1).try_acquire("a")
+        eventually(attempt.running)
+        time.sleep(0.1)
+    assert "so late" in str(attempt.exception(PATIENCE))
+
+
+def test_a_failed_release_is_repeated(client):
+    locker = RedisLocker(client, ttl=3)
+    lease = acquire(locker, "a")
+    client.execute_command("ACL", "SETUSER", "default", "-eval")
+    lease.release(1000)
+    assert not locker.flush()
+    client.execute_command("ACL", "SETUSER", "default", "+eval")
+    eventually(lambda: client.ttl("ewp:'a'") > 900)
+
+
+def test_a_command_that_is_sent_twice_does_no_harm(client, monkeypatch):
+    execute = redis.client.Pipeline.execute
+
+    def twice(pipeline, **options):
+        commands = list(pipeline.command_stack)
+        execute(pipeline, **options)
+        pipeline.command_stack = commands
+        return execute(pipeline, **options)
+
+    monkeypatch.setattr(redis.client.Pipeline, "execute", twice)
+    locker = RedisLocker(client)
+    acquire(locker, "a").release()
+    assert locker.flush()
+    assert not client.keys()
+
+
+def test_many_keys_need_few_threads_and_leave_nothing(redis_server, make_pool):
+    client = redis_server.client(decode_responses=True)
+    pool, locker = make_pool(2), RedisLocker(client, timeout=PATIENCE)
+    threads = threading.active_count()
+    fn = ewp.unique(identity, locker=locker)(identity)
+    assert list(pool.map(fn, range(1000))) == list(range(1000))
+    assert threading.active_count() < threads + 20
+    assert locker.flush()
+    assert not client.keys()
+
+
+def test_prefixes_keep_keys_apart(client):
+    leases = [acquire(RedisLocker(client, prefix=prefix), 1) for prefix in ("a:", "b:")]
+    assert sorted(client.keys()) == [b"a:1", b"b:1"]
+    for lease in leases:
+        lease.release()
+    eventually(lambda: not client.keys())
+
+
+def test_exit_sends_the_window_and_waits_only_so_long(redis_server, client):
+    done = run_script(f"""
+        import ewp, redis
+        from ewp.integrations.redis import RedisLocker
+        client = redis.Redis("127.0.0.1", {redis_server.port})
+        ewp.unique("a", window=1000, locker=RedisLocker(client))(int)()
+    """)
+    assert done.stderr == ""
+    assert client.ttl("ewp:('unique','a')") > 900
+    with frozen(redis_server):
+        done = run_script(f"""
+            import redis
+            from ewp.integrations.redis import RedisLocker
+            client = redis.Redis("127.0.0.1", {redis_server.port}, socket_timeout=None)
+            RedisLocker(client, timeout=0.1).try_acquire("b")
+        """)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"client": "a url"}, {"prefix": b"a"}, {"ttl": 0}, {"ttl": float("inf")}, {"timeout": 0}],
+)
+def test_bad_options(client, options):
+    with pytest.raises((TypeError, ValueError), match=next(iter(options))):
+        RedisLocker(**{"client": client, **options})
