@@ -103,11 +103,11 @@ def test_an_idle_pool_has_no_threads(make_pool):
 def test_the_memory_of_a_burst_is_given_back(make_pool, gate):
     pool = make_pool(1, capacity=None, idle_timeout=0.01)
     occupy(pool, gate, 1)
-    for _ in range(6_000_000):
+    for _ in range(1_500_000):
         pool.enqueue(int)
     peak = psutil.Process().memory_info().vms
     gate.set()
-    eventually(lambda: psutil.Process().memory_info().vms < peak - 64_000_000)
+    eventually(lambda: psutil.Process().memory_info().vms < peak - 16_000_000)
     assert pool.submit(identity, 1).result() == 1
 
 

@@ -129,6 +129,7 @@ cdef class Results:
         elif stream.done.get() < stream.fed:
             interrupt_running(stream.engine, <PyObject*>stream)
         if self.busy.swap_if(0, 1):  # otherwise the reader does this, once it notices
+            cancel_items(stream, None, False)  # any that the reader fed in the meantime
             if not stream.spent.set_bits(1) and stream.ticket != NO_TICKET:
                 note_stale_entry(stream.engine)
             self.source = self.source_error = self.pool = None

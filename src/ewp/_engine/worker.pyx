@@ -233,8 +233,7 @@ cdef void rest(Worker worker) noexcept:
     if runnable(hub):  # a producer is between admission and its stamp, or the lanes are in repair
         worker.misses += 1
         if worker.misses > 4:
-            with nogil:
-                yield_cpu()
+            wait_for_entry(worker)
         return
     if not hub.attention.get() and not hub.closing.get():
         start_searching(worker)
@@ -243,6 +242,18 @@ cdef void rest(Worker worker) noexcept:
             worker.pace.checked_at += now() - began  # the pace is that of the jobs alone
             return
     doze(worker)
+
+
+cdef void wait_for_entry(Worker worker) noexcept:
+    if worker.hub.searching.get() > worker.searching and not is_sprinter(worker):
+        worker.misses = 0
+        doze(worker)  # one worker on the lookout is enough
+        return
+    start_searching(worker)
+    cdef int64_t began = now()
+    with nogil:
+        yield_cpu()
+    worker.pace.checked_at += now() - began
 
 
 cdef void doze(Worker worker) noexcept:
