@@ -16,6 +16,10 @@ PATIENCE = 20
 
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
+starts_threads_at_exit = pytest.mark.skipif(
+    (3, 12) <= sys.version_info < (3, 12, 3), reason="starts no thread once main has returned"
+)
+
 
 def noop():
     pass

@@ -107,6 +107,7 @@ async def outcome_of(future: Future[T]) -> T:
             raise
         finally:
             waiters.remove(waiter)
+            del waiters  # it holds the future, unseen by the collector
     if future.cancelled():
         raise asyncio.CancelledError("the job was cancelled")
     try:

@@ -5,9 +5,9 @@ import signal
 import uuid
 
 import pytest
-from beyond import elsewhere
 
 import ewp
+from beyond import elsewhere
 from ewp import offload
 from support import PATIENCE, eventually
 

@@ -7,9 +7,9 @@ from concurrent.futures.process import BrokenProcessPool
 
 import psutil
 import pytest
-from beyond import elsewhere
 
 import ewp
+from beyond import elsewhere
 from ewp import offload
 from support import PATIENCE, eventually, run_script
 

@@ -11,9 +11,9 @@ from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExec
 from concurrent.futures.process import BrokenProcessPool
 
 import pytest
-from beyond import elsewhere
 
 import ewp
+from beyond import elsewhere
 from ewp import offload
 from support import PATIENCE, eventually, identity, noop
 

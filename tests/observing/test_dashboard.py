@@ -226,7 +226,7 @@ def test_closing_frees_the_port_and_the_threads_but_not_the_pool(pool):
     before = dashboard_threads()
     with serve(pool) as server:
         assert fetch(server.url).status == 200
-        with pytest.raises(OSError, match=r"in use|Only one usage"):
+        with pytest.raises(OSError, match=r"in use|10048"):
             serve(pool, port=server.port)
     server.close()
     assert dashboard_threads() <= before

@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -168,6 +169,7 @@ def test_a_pool_that_is_garbage_refuses_a_job_or_runs_it():
     assert future is None or future.result(PATIENCE) == 1
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="time.sleep fails during finalization")
 def test_terminating_while_the_interpreter_finalizes():
     result = run_script("""
         import time, ewp

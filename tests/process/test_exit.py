@@ -3,10 +3,7 @@ import sys
 import pytest
 
 from process.scene import WORDS
-
-starts_threads_at_exit = pytest.mark.skipif(
-    (3, 12) <= sys.version_info < (3, 12, 3), reason="starts no thread once main has returned"
-)
+from support import starts_threads_at_exit
 
 
 @pytest.mark.parametrize("ending", ["pass", "del pool", "pool.shutdown(wait=False)"])
@@ -55,8 +52,8 @@ def test_shutdown_timeout_bounds_exit_for_all_pools_together(start_pool, company
             pool.submit(forever)
             pool.submit_after(3600, say, "delayed")
         {company}
-        began = time.monotonic()
-        atexit.register(lambda: say(0.2 <= time.monotonic() - began < 25 * 0.2))
+        began = time.perf_counter()
+        atexit.register(lambda: say(0.2 <= time.perf_counter() - began < 25 * 0.2))
     """)
     assert child.finish(quiet=False) == ["True"]
     assert child.errors.count("did not shut down in time: <Leftovers: 1 unstarted, 1 run") == 25

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sizing.simulation import Load, Simulation, computing, contended, means, peaking, sleeping
 
 from ewp import AdaptiveController, Stats
+from sizing.simulation import Load, Simulation, computing, contended, means, peaking, sleeping
 from support import PATIENCE
 
 LOADS = {

@@ -7,11 +7,11 @@ import weakref
 from unittest.mock import Mock
 
 import pytest
-from sizing.dial import Dial
 
 import ewp
 from ewp.testing import ManualClock
-from support import PATIENCE, eventually, identity, noop, occupy, run_script
+from sizing.dial import Dial
+from support import PATIENCE, eventually, identity, noop, occupy, run_script, starts_threads_at_exit
 
 
 @pytest.fixture
@@ -265,6 +265,7 @@ def test_no_thread_is_left(options, ending):
     assert (result.returncode, result.stderr) == (0, "")
 
 
+@starts_threads_at_exit
 def test_the_pool_is_sized_while_it_drains_at_exit():
     result = run_script("""
         import threading, ewp

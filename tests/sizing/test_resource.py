@@ -4,11 +4,11 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from sizing.dial import Dial
 
 import ewp
 from ewp import ResourceController, Stats
 from ewp.controllers import _resource
+from sizing.dial import Dial
 from support import PATIENCE, eventually, identity, noop
 
 psutil = pytest.importorskip("psutil")

@@ -320,7 +320,7 @@ def test_rates_over_different_periods_stack(timed_pool, clock, settle):
 
 
 def test_a_rate_in_real_time(call):
-    fn, began = limit(rate=2, per=0.02)(noop), time.monotonic()
+    fn, began = limit(rate=2, per=0.02)(noop), time.perf_counter()
     for _ in range(5):
         call(fn)
-    assert time.monotonic() - began >= 0.04
+    assert time.perf_counter() - began >= 0.04

@@ -121,12 +121,12 @@ class TestContract:
 
     def test_a_release_can_take_effect_later(self, make_locker):
         locker, losses = make_locker(), []
-        lease, began = acquire(locker, "a"), time.monotonic()
+        lease, began = acquire(locker, "a"), time.perf_counter()
         lease.on_lost(lambda: losses.append(lease))
         lease.release(0.05)
         lease.release()
         eventually(lambda: acquire(locker, "a")).release()
-        assert time.monotonic() - began >= 0.045
+        assert time.perf_counter() - began >= 0.045
         assert not losses
 
     def test_one_of_many_wins(self, make_locker, pool):
