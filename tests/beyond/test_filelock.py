@@ -69,7 +69,13 @@ def test_a_sweep_never_makes_a_free_key_look_held(locker, tmp_path, pool, gate, 
     lease.release()
     path.touch()
     release = filelock._FileLease.release
-    monkeypatch.setattr(filelock._FileLease, "release", lambda lease: (stuck(), release(lease)))
+
+    def slow_release(lease):
+        if lease._file.path == str(path):  # an earlier test's locker may still be sweeping
+            stuck()
+        release(lease)
+
+    monkeypatch.setattr(filelock._FileLease, "release", slow_release)
     sweep = pool.submit(locker.sweep)
     stuck.arrived()
     monkeypatch.undo()
@@ -89,7 +95,9 @@ def test_a_deleted_file_is_a_lost_lease(locker, tmp_path, pool, gate, stuck, mon
     assert isinstance(future.exception(PATIENCE), ewp.LeaseLost)
     assert token.cancelled
     gate.set()
-    eventually(lambda: len(filelock._descriptors) == 1)
+    eventually(
+        lambda: sum(str(tmp_path) in file.path for file in filelock._descriptors.copy()) == 1
+    )
     assert acquire(locker, ("no_overlap", "a")) is None
     successor.release()
 

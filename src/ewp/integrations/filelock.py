@@ -50,7 +50,8 @@ class FileLocker:
             raise ValueError("directory must not be empty")
         self._directory = Path(directory).absolute()
         self._directory.mkdir(parents=True, exist_ok=True)
-        self._windows_until_sweep = 0
+        self._windows_per_sweep = _WINDOWS_PER_SWEEP
+        self._new_windows = _WINDOWS_PER_SWEEP  # a process may begin only one, so the first sweeps
 
     def try_acquire(self, key: Hashable) -> Lease | Future[Lease | None] | None:
         """A lease on `key`, or None if it is held. During a sweep, a future for that answer."""
@@ -107,17 +108,15 @@ class FileLocker:
         return None
 
     def _count_window(self) -> None:
-        self._windows_until_sweep -= 1
-        if self._windows_until_sweep <= 0:
-            self._windows_until_sweep = sys.maxsize
-            errand(self._sweep_and_plan)
+        self._new_windows += 1
+        if self._new_windows >= self._windows_per_sweep:
+            self._new_windows = 0
+            errand(self._sweep_in_background)
 
-    def _sweep_and_plan(self) -> None:
-        remaining = 0
+    def _sweep_in_background(self) -> None:
         with suppress(OSError):
-            remaining = self.sweep()
-        # Twice the files before the next, so that each window pays for a constant share.
-        self._windows_until_sweep = max(remaining, _WINDOWS_PER_SWEEP)
+            # Twice the files before the next, so that each window pays for a constant share.
+            self._windows_per_sweep = max(self.sweep(), _WINDOWS_PER_SWEEP)
 
 
 class _File:
