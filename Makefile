@@ -33,7 +33,7 @@ build: $(VENV)/has-release
 lint: $(VENV)/has-ewp $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(filter %.pyx,$(CORE))
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/cython-lint $(filter %.pyx,$(CORE))
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest ewp._core --allowlist .ci/stubtest-allowlist
 

@@ -10,11 +10,10 @@ import weakref
 from time import monotonic, sleep
 
 from ewp import _core
+from ewp._exit_hooks import after_jobs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from ewp._supervisor import Supervisor
 
 _POLL_INTERVAL = 0.01
@@ -28,8 +27,6 @@ exiting = False
 _interrupted = False
 _screening = False
 _exited = False
-after_jobs: list[Callable[[], object]] = []
-"""Called at exit, each time the pools have drained. Unlike `atexit`, in child processes too."""
 _supervisors: dict[weakref.ref[Supervisor], None] = {}
 
 

@@ -51,6 +51,18 @@ class Thread(threading.Thread):
         """False from the inside, so that a thread which a job starts is no daemon by default."""
         return not (self._started.is_set() and self.ident == threading.get_ident())
 
+    def start(self) -> None:
+        # From 3.14, Ctrl-C can fall between a `with` statement's entry and its block. In
+        # `Thread.start` that leaves a lock held which every thread needs, to begin and to end.
+        lock = threading._active_limbo_lock  # type: ignore[attr-defined]
+        held_before = lock._is_owned()
+        try:
+            super().start()
+        except BaseException:
+            if lock._is_owned() and not held_before:
+                lock.release()
+            raise
+
     def await_start(self, timeout: float | None = None) -> bool:
         """Polls, since Ctrl-C inside `Event.wait` can leave the event locked against the thread."""
         while not self._started.is_set() and (timeout is None or timeout > 0):

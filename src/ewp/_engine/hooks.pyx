@@ -115,11 +115,11 @@ cdef int after_stray(Task task, object callback) except -1:
     """The callback becomes part of the stray call, so that a retry never overtakes it."""
     cdef FutureCore over = running_future()
     stray, task.stray = task.stray, over
-    stray.add_done_callback(partial(call_then_settle, task, callback, over))
+    stray.add_done_callback(partial(_call_then_settle, task, callback, over))
     return 0
 
 
-def call_then_settle(Task task, callback, FutureCore over, _stray):
+def _call_then_settle(Task task, callback, FutureCore over, _stray):
     try:
         callback()
     except BaseException as error:
@@ -130,7 +130,7 @@ def call_then_settle(Task task, callback, FutureCore over, _stray):
 cdef int add_stray(Task task, object future) except -1:
     if task.stray is not None and not task.stray.done():
         over = running_future()
-        settle = partial(call_then_settle, task, tuple, over)
+        settle = partial(_call_then_settle, task, tuple, over)
         after_stray(task, partial(future.add_done_callback, settle))
         future = over
     task.stray = future

@@ -78,7 +78,10 @@ cdef int start_first_worker(Engine engine) except -1:
             reserve(hub)
             hub.idle.lock.release()
             launch(engine)
-            engine.host().staffed()
+    # Outside the lock: a controller takes its own first, and then this one.
+    host = engine.host()
+    if host is not None:
+        host.staffed()
     return fill_to_floor(engine, True)
 
 
@@ -89,7 +92,7 @@ cdef int fill_to_floor(Engine engine, bint best_effort) except -1:
         with engine.staffing:
             hub.idle.lock.acquire()
             short = (hub.workers.get() - hub.abandoned.get() < hub.floor.get()
-                    and hub.workers.get() < worker_limit(hub) and not finished(hub))
+                     and hub.workers.get() < worker_limit(hub) and not finished(hub))
             if short:
                 reserve(hub)
             hub.idle.lock.release()

@@ -13,7 +13,7 @@ from math import ceil
 from time import monotonic, sleep
 from typing import TYPE_CHECKING
 
-from ewp import _checks, _process
+from ewp import _checks, _exit_hooks
 from ewp._core import CancelToken, Timer, as_seconds, stand_in, system_clock
 from ewp.integrations._names import digest, name_of
 from ewp.locks import Lease
@@ -279,6 +279,6 @@ def _forget_parent() -> None:
         locker._sender = _Sender(parents.client, parents.ttl, parents.timeout)
 
 
-_process.after_jobs.append(_flush_all)
+_exit_hooks.after_jobs.append(_flush_all)
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_forget_parent)
