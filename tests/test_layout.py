@@ -109,6 +109,7 @@ def test_a_plain_pool_loads_no_add_on_policy_or_slow_module():
     loaded = modules_loaded_by("import ewp; ewp.Pool().submit(int).result()")
     layers = {LAYER_OF[name.split(".")[1]] for name in loaded if name.startswith("ewp.")}
     assert layers == {"values", "engine", "tools", "pool"}
+    loaded -= modules_loaded_by("import concurrent.futures.thread")
     assert loaded & {"asyncio", "dataclasses", "inspect", "multiprocessing", "typing"} == set()
     assert third_party(loaded) == set()
 

@@ -22,6 +22,7 @@ cdef class Worker:
     cdef Hub* hub
     cdef object thread
     cdef Py_ssize_t number
+    cdef Bell bell  # owns the parker
     cdef Parker* parker
     cdef Birth birth
     cdef Lock guard  # held while a frame is taken or left, and by whoever reads the frames
@@ -39,12 +40,8 @@ cdef class Worker:
     cdef Pace pace
 
     def __cinit__(self):
-        self.parker = parker_new()
-        if not self.parker:
-            raise MemoryError
-
-    def __dealloc__(self):
-        parker_free(self.parker)
+        self.bell = Bell.__new__(Bell)
+        self.parker = self.bell.parker
 
     def serve(self, resource=None):
         """Run jobs until this worker retires."""
