@@ -9,6 +9,7 @@ peer's figure divided by ewp's. Figures are costs, so a ratio above 1 means ewp 
 """
 
 import gc
+import os
 import platform
 import sys
 from collections import defaultdict
@@ -85,3 +86,7 @@ def pytest_terminal_summary(terminalreporter):
         ]
         shown = f"{ours:,.0f}" if ours >= 100 else f"{ours:.3g}"
         terminalreporter.write_line(f"{title}: {shown} {unit}; " + ", ".join(ratios))
+    if path := os.environ.get("EWP_HEADLINE_PLOT"):
+        from headline_plot import draw
+
+        draw(_figures, build, path)

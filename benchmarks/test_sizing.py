@@ -1,6 +1,6 @@
 """How well a pool sizes itself, with `AdaptiveController` and with no controller.
 
-With EWP_SIZING_PLOT=docs/sizing.png in the environment, the first scenario is drawn there.
+With EWP_SIZING_PLOT=docs/images/sizing.png in the environment, the first scenario is drawn there.
 """
 
 import functools

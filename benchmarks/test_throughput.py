@@ -147,8 +147,8 @@ def test_lifecycle(race, peer, capacity):
 def test_requests(race, peer, scenario):
     """Each request enqueues its jobs. Above 1,000 requests, they share 1,000 producer threads."""
     requests, each = scenario
-    if peer == "stdlib":  # unbounded, at 1.6 kB a job, it would need 16 GB for the largest
-        requests = min(requests, 1_000_000 // each)
+    if peer == "stdlib":  # fewer requests: the largest would take it minutes, and 16 GB
+        requests = min(requests, 200_000 // each)
     producers = min(requests, 1_000)
 
     @contextmanager
