@@ -64,15 +64,21 @@ def test_lateness(record, peer, kind):
 
 
 MEMORY_PROBE = """
-import sys, threading, psutil
+import contextvars, sys, threading, psutil
 from peers import contestant, identity, noop
 
 peer, form, jobs = sys.argv[1], sys.argv[2], 300_000
 pool, gate, kept = contestant(peer, 1, capacity=None), threading.Event(), [None] * jobs
 pool.enqueue(gate.wait)
+
+def fill():
+    if form == "enqueue with a context variable":
+        contextvars.ContextVar("request").set(1)
+    for index in range(jobs):
+        kept[index] = pool.pool.submit(identity, 1) if form == "submit" else pool.enqueue(noop)
+
 before = psutil.Process().memory_info().rss
-for index in range(jobs):
-    kept[index] = pool.pool.submit(identity, 1) if form == "submit" else pool.enqueue(noop)
+contextvars.Context().run(fill)  # pytest's imports have set variables in this one
 print((psutil.Process().memory_info().rss - before) / jobs)
 gate.set()
 pool.finish()
@@ -82,7 +88,7 @@ pool.check(jobs + 1)
 
 @pytest.mark.row("memory per queued {form}")
 @peers("stdlib")
-@pytest.mark.parametrize("form", ["submit", "enqueue"])
+@pytest.mark.parametrize("form", ["submit", "enqueue", "enqueue with a context variable"])
 def test_memory(record, peer, form, request):
     output = subprocess.check_output(
         [sys.executable, "-c", MEMORY_PROBE, peer, form], cwd=request.path.parent
