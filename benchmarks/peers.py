@@ -60,7 +60,14 @@ def contestant(peer, workers=None, **ewp_options):
     if peer == "threadlet":
         executor = pytest.importorskip("threadlet").SimpleThreadPoolExecutor
         pool = executor(workers or STDLIB_DEFAULT_WORKERS).__enter__()
-        return Contestant(pool, pool.submit, pool.shutdown)
+
+        def finish():
+            # Its own shutdown can send too few stop marks, and then waits for ever.
+            for _ in range(workers or STDLIB_DEFAULT_WORKERS):
+                pool._queue.put(None)
+            pool.shutdown()
+
+        return Contestant(pool, pool.submit, finish)
     if peer == "fastthreadpool":
         pool = pytest.importorskip("fastthreadpool").Pool(workers or -9999, done_callback=False)
         return Contestant(pool, pool.submit, pool.shutdown)
