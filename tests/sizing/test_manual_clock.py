@@ -63,3 +63,10 @@ def test_a_bad_step_changes_nothing(clock, step, error):
     with pytest.raises(error, match="duration"):
         clock.advance(step)
     assert clock.now() == 0
+
+
+def test_other_threads_see_the_end_of_an_advance_at_once(clock, pool):
+    seen = []
+    clock.call_later(1, lambda: seen.extend([clock.now(), pool.submit(clock.now).result()]))
+    clock.advance(5)
+    assert seen == [1, 5]

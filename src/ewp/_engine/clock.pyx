@@ -41,7 +41,7 @@ cdef class Clock:
     cdef Py_ssize_t size, allocated
     cdef int64_t orders
     cdef bint manual
-    cdef Word manual_time
+    cdef Word manual_time, manual_end, advancer
     cdef double manual_epoch  # the wall time at which a manual clock read 0
     cdef bint served  # the thread is running
     cdef int64_t wake_at  # when it will look at the heap again unasked
@@ -90,12 +90,22 @@ cdef class Clock:
     def _advance(self, duration):
         """Move a manual clock on, and fire each timer at its own time, on this thread."""
         cdef int64_t end = min(self.read() + nanoseconds(as_seconds(duration, "duration")), NEVER)
-        while self.fire_next(end):
-            raise_deferred()
-        self.manual_time.set(max(end, self.read()))
+        self.advancer.set(<int64_t>PyThread_get_thread_ident())
+        self.manual_end.set(max(end, self.manual_end.get()))
+        try:
+            while self.fire_next(end):
+                raise_deferred()
+        finally:
+            self.manual_time.set(max(end, self.manual_time.get()))
 
     cdef inline int64_t read(self) noexcept:
-        return self.manual_time.get() if self.manual else now()
+        if not self.manual:
+            return now()
+        # Other threads see the end of an advance at once. A timer that a woken job sets
+        # would otherwise fall within it or not, as the threads happened to run.
+        if self.advancer.get() == <int64_t>PyThread_get_thread_ident():
+            return self.manual_time.get()
+        return self.manual_end.get()
 
     cdef void settle(self, Py_ssize_t index, Alarm alarm) noexcept:
         """Put `alarm` into the heap, starting from the hole at `index`."""
@@ -172,7 +182,7 @@ cdef class Clock:
         self.lock.acquire()
         if self.size and self.heap[0].when <= due:
             if self.manual:
-                self.manual_time.set(max(self.heap[0].when, self.read()))
+                self.manual_time.set(max(self.heap[0].when, self.manual_time.get()))
             first = self.extract(0)
         self.lock.release()
         if not first:

@@ -57,7 +57,8 @@ cdef bint park(Parker* parker, int64_t deadline) noexcept nogil:
     cdef int64_t microseconds
     while True:
         microseconds = min(max(deadline - now() + 999, 0) // 1000, LONGEST_PARK_MICROSECONDS)
-        if PyThread_acquire_lock_timed(parker.permit, microseconds, 0) == PY_LOCK_ACQUIRED:
+        # Interruptible, as CPython's own retry can print an error if the time is up by then.
+        if PyThread_acquire_lock_timed(parker.permit, microseconds, 1) == PY_LOCK_ACQUIRED:
             return True
         if now() >= deadline:
             return False
