@@ -105,9 +105,11 @@ def test_a_script_has_one_name_however_it_is_started(tmp_path):
 )
 def test_a_missing_library_names_its_extra(extra, library):
     done = run_script(f"""
-        import sys, ewp
+        import sys
+        before = set(sys.modules)
+        import ewp
         ewp.offload
-        assert "{library}" not in sys.modules and "multiprocessing" not in sys.modules
+        assert not {{"{library}", "multiprocessing"}} & (set(sys.modules) - before)
         sys.modules["{library}"] = None
         import ewp.integrations.{extra}
     """)

@@ -221,7 +221,7 @@ cdef void rest(Worker worker) noexcept:
     forget_stream(worker)
     if worker.scratch and variables_in(worker.scratch)[0] != no_variables:
         drop_scratch(worker)
-    if not worker.searching and worker.engine.for_jobs.hopeless.get():
+    if not worker.searching:
         free_returned_objects()  # under a trickle of jobs, no slice ever ends
     worker.turn = 0
     if hub.attention.get() & FORKED or (hub.closing.get() and finished(hub)):
