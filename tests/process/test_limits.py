@@ -6,8 +6,10 @@ import sys
 import pytest
 
 needs_memory_cap = pytest.mark.skipif(
-    sys.platform != "linux" or "san" in os.environ.get("LD_PRELOAD", ""),
-    reason="needs RLIMIT_AS, under which sanitizers cannot run",
+    sys.platform != "linux"
+    or "san" in os.environ.get("LD_PRELOAD", "")
+    or "COVERAGE_RCFILE" in os.environ,
+    reason="needs RLIMIT_AS, under which sanitizers and coverage's tracer cannot run",
 )
 
 CAP = """
