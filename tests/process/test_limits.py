@@ -195,6 +195,7 @@ counter = itertools.count()
 tick = counter.__next__
 pool = make(1, capacity=None, on_error=lambda error, job: None)
 pool.submit_after(3600, int)
+pool.submit_after(0.001, tick).result()  # the worker and the timer thread have got going
 pool.pause()
 cap_memory(20)
 try:
