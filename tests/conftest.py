@@ -1,4 +1,5 @@
 import logging
+import signal
 import threading
 
 import pytest
@@ -10,6 +11,10 @@ from support import PATIENCE, assert_balanced, eventually
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+# A shell starts background commands with Ctrl-C ignored, which child processes would inherit.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
