@@ -13,7 +13,7 @@ import os
 import platform
 import sys
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -41,22 +41,30 @@ def record(request):
 
 @pytest.fixture
 def race(benchmark, record, request):
-    """`race(arrange, jobs)` enters the median time per job.
+    """`race(arrange, work, jobs)` enters the median time per job.
 
-    `arrange()` is a context manager that yields the function to time. What it does before
-    and after, such as building a pool and checking results, is not timed.
+    Each round times `work(subject)` inside `with arrange() as subject`, and checks that it
+    returned `expect`. Only `work` is timed: not building a pool, ending it, or the check.
     """
 
-    def race(arrange, jobs, rounds=7):
+    def race(arrange, work, jobs, rounds=7, *, expect=None):
         params = request.node.callspec.params
         benchmark.group = request.node.get_closest_marker("row").args[0].format(**params)
+
+        @contextmanager
+        def one_round():
+            outcomes = []
+            with arrange() as subject:
+                yield lambda: outcomes.append(work(subject))
+            assert outcomes == [expect]
+
         with ExitStack() as stack:
 
             def setup():
                 stack.close()
                 if jobs > 1000:
                     gc.collect()
-                return (stack.enter_context(arrange()),), {}
+                return (stack.enter_context(one_round()),), {}
 
             benchmark.pedantic(lambda timed: timed(), setup=setup, rounds=rounds)
         record(benchmark.stats.stats.median / jobs * 1e9, "ns")

@@ -5,6 +5,7 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 
@@ -75,6 +76,54 @@ def contestant(peer, workers=None, **ewp_options):
     return _bare(workers or 4)
 
 
+@contextmanager
+def fresh(peer, workers=None, **ewp_options):
+    """For `race`: a new pool, which is finished once the timing is over."""
+    pool = contestant(peer, workers, **ewp_options)
+    yield pool.pool
+    pool.finish()
+
+
+@contextmanager
+def completing(peer, jobs, workers=None, **ewp_options):
+    """For `race`: a new `Contestant`, which the timed work gives `jobs` jobs and finishes."""
+    pool = contestant(peer, workers, **ewp_options)
+    yield pool
+    pool.check(jobs)
+
+
+def race_producers(race, peer, producers, make_producer, jobs, rounds, **ewp_options):
+    """Times threads that each run the function `make_producer(enqueue)`, until all jobs have run.
+
+    The threads are started beforehand.
+    """
+
+    @contextmanager
+    def arrange():
+        with completing(peer, jobs, **ewp_options) as pool:
+            produce, go = make_producer(pool.enqueue), threading.Event()
+            threads = [
+                threading.Thread(target=lambda: (go.wait(), produce())) for _ in range(producers)
+            ]
+            for thread in threads:
+                thread.start()
+            yield pool, go, threads
+
+    def work(subject):
+        pool, go, threads = subject
+        go.set()
+        for thread in threads:
+            thread.join()
+        pool.finish()
+
+    race(arrange, work, jobs, rounds)
+
+
+def submit_and_read(pool, fn, items):
+    submit = pool.submit
+    return [future.result() for future in [submit(fn, item) for item in items]]
+
+
 def peers(*names):
     return pytest.mark.parametrize("peer", ["ewp", *names])
 
@@ -85,20 +134,3 @@ def noop():
 
 def identity(value):
     return value
-
-
-class Producers:
-    """Threads that are started beforehand, and all call `produce()` on `run()`."""
-
-    def __init__(self, count, produce):
-        self._go = threading.Event()
-        self._threads = [
-            threading.Thread(target=lambda: (self._go.wait(), produce())) for _ in range(count)
-        ]
-        for thread in self._threads:
-            thread.start()
-
-    def run(self):
-        self._go.set()
-        for thread in self._threads:
-            thread.join()

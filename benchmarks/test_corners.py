@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from peers import Producers, contestant, identity, noop, peers
+from peers import fresh, identity, noop, peers, race_producers
 
 sizes = pytest.mark.parametrize("jobs", [500, 50_000])
 
@@ -110,12 +110,12 @@ WORK = {
 def race_work(race, peer, work, jobs):
     @contextmanager
     def arrange():
-        pool = contestant(peer, capacity=None)
-        pool.pool.submit(noop).result()
-        yield lambda: work(pool.pool, jobs)
-        pool.finish()
+        with fresh(peer, capacity=None) as pool:
+            pool.submit(noop).result()
+            yield pool
 
-    race(arrange, jobs, rounds=15 if jobs < 1000 else 5 if peer == "ewp" else 1)
+    rounds = 15 if jobs < 1000 else 5 if peer == "ewp" else 1
+    race(arrange, lambda pool: work(pool, jobs), jobs, rounds)
 
 
 @pytest.mark.row("{work}, {jobs:,} jobs", stdlib=2, threadlet=2)
@@ -134,23 +134,21 @@ def test_full_queue(race, peer, producers, capacity):
     """The peers have no bound, so they get the usual one: a semaphore that each job releases."""
     jobs = 20_000
 
-    @contextmanager
-    def arrange():
-        pool, places = contestant(peer, capacity=capacity), threading.Semaphore(capacity)
+    def make_producer(enqueue):
+        places = threading.Semaphore(capacity)
 
         def produce():
             for _ in range(jobs // producers):
                 if peer == "ewp":
-                    pool.enqueue(noop)
+                    enqueue(noop)
                 else:
                     places.acquire()
-                    pool.enqueue(places.release)
+                    enqueue(places.release)
 
-        threads = Producers(producers, produce)
-        yield lambda: (threads.run(), pool.finish())
-        pool.check(jobs)
+        return produce
 
-    race(arrange, jobs, rounds=5 if peer == "ewp" else 1)
+    rounds = 5 if peer == "ewp" else 1
+    race_producers(race, peer, producers, make_producer, jobs, rounds, capacity=capacity)
 
 
 @contextmanager

@@ -5,11 +5,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import datetime, timedelta
+from functools import partial
 
 import pytest
 
 import ewp
-from peers import contestant, identity, noop, peers
+from peers import fresh, identity, noop, peers
 
 sizes = pytest.mark.parametrize("jobs", [2_000, 20_000])
 
@@ -67,13 +68,7 @@ JOBS = {
 
 
 def race_pool(race, peer, work, jobs):
-    @contextmanager
-    def arrange():
-        pool = contestant(peer)
-        yield lambda: work(pool.pool)
-        pool.finish()
-
-    race(arrange, jobs, rounds=5 if peer == "ewp" else 3)
+    race(partial(fresh, peer), work, jobs, rounds=5 if peer == "ewp" else 3)
 
 
 @pytest.mark.row("submit under {wrapper}, {jobs:,} jobs", stdlib=2)
@@ -154,14 +149,17 @@ def test_cancel_futures(race, peer):
 
     @contextmanager
     def arrange():
-        pool, gate = contestant(peer, 1), threading.Event()
-        blocker = pool.pool.submit(gate.wait)
-        while not blocker.running():
-            time.sleep(0.001)
-        futures = [pool.pool.submit(identity, number) for number in range(jobs)]
-        yield lambda: pool.pool.shutdown(wait=False, cancel_futures=True)
-        gate.set()
-        pool.finish()
+        gate = threading.Event()
+        with fresh(peer, 1) as pool:
+            blocker = pool.submit(gate.wait)
+            while not blocker.running():
+                time.sleep(0.001)
+            futures = [pool.submit(identity, number) for number in range(jobs)]
+            yield pool
+            gate.set()
         assert all(future.cancelled() for future in futures)
 
-    race(arrange, jobs)
+    def work(pool):
+        pool.shutdown(wait=False, cancel_futures=True)
+
+    race(arrange, work, jobs)

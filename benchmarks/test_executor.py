@@ -6,44 +6,17 @@ import sys
 import threading
 import time
 import tracemalloc
-from contextlib import contextmanager
 from functools import partial
 
 import pytest
 
 import ewp
-from peers import contestant, identity, peers
+from peers import fresh, identity, peers, submit_and_read
 
 
-@contextmanager
-def executor(peer, workers=None):
-    """The pool itself, with the drop-in standing for ewp."""
-    if peer == "ewp":
-        with ewp.ThreadPoolExecutor(workers) as pool:
-            yield pool
-    else:
-        with fresh(peer, workers) as pool:
-            yield pool
-
-
-@contextmanager
-def fresh(peer, workers=None):
-    pool = contestant(peer, workers)
-    yield pool.pool
-    pool.finish()
-
-
-def checked(make, work, expected):
-    """For `race`: times `work(pool)` on a pool from `make()`, and checks what it returns."""
-
-    @contextmanager
-    def arrange():
-        outcomes = []
-        with make() as pool:
-            yield lambda: outcomes.append(work(pool))
-        assert outcomes == [expected]
-
-    return arrange
+def executor(peer):
+    """As `fresh`, with the drop-in standing for ewp."""
+    return ewp.ThreadPoolExecutor() if peer == "ewp" else fresh(peer)
 
 
 def rounds(peer):
@@ -56,10 +29,9 @@ def test_submit(race, peer):
     jobs = 100_000
 
     def work(pool):
-        futures = [pool.submit(identity, number) for number in range(jobs)]
-        return [future.result() for future in futures]
+        return submit_and_read(pool, identity, range(jobs))
 
-    race(checked(partial(executor, peer), work, list(range(jobs))), jobs, rounds(peer))
+    race(partial(executor, peer), work, jobs, rounds(peer), expect=list(range(jobs)))
 
 
 @pytest.mark.row("{front} map, 1,000,000 tiny items", stdlib=80, ThreadPool=1)
@@ -67,9 +39,12 @@ def test_submit(race, peer):
 @pytest.mark.parametrize("front", ["Pool", "drop-in"])
 def test_map(race, peer, front):
     items = range(1_000_000)
-    make = partial(fresh if front == "Pool" else executor, peer)
-    arrange = checked(make, lambda pool: list(pool.map(identity, items)), list(items))
-    race(arrange, len(items), 1 if peer == "stdlib" else 9)
+    arrange = partial(fresh if front == "Pool" else executor, peer)
+
+    def work(pool):
+        return list(pool.map(identity, items))
+
+    race(arrange, work, len(items), 1 if peer == "stdlib" else 9, expect=list(items))
 
 
 def rest(seconds):
@@ -82,8 +57,11 @@ def rest(seconds):
 @peers("ThreadPool")
 def test_map_with_a_slow_tail(race, peer):
     items = [0] * 200_000 + [0.05] * 64
-    arrange = checked(partial(fresh, peer, 32), lambda pool: list(pool.map(rest, items)), items)
-    race(arrange, len(items), 5 if peer == "ewp" else 1)
+
+    def work(pool):
+        return list(pool.map(rest, items))
+
+    race(partial(fresh, peer, 32), work, len(items), 5 if peer == "ewp" else 1, expect=items)
 
 
 def sum_of_imap(peer, pool, items):
@@ -99,7 +77,7 @@ def test_imap(race, peer, source):
     def work(pool):
         return sum_of_imap(peer, pool, items if source == "range" else (item for item in items))
 
-    race(checked(partial(fresh, peer), work, sum(items)), len(items), 5)
+    race(partial(fresh, peer), work, len(items), 5, expect=sum(items))
 
 
 @pytest.mark.row("imap, peak memory at 10,000,000 items", **{"100,000 items": 0.9})
@@ -147,7 +125,7 @@ def test_collecting(race, peer, collector):
     def work(pool):
         return collect([pool.submit(identity, number) for number in range(jobs)])
 
-    race(checked(partial(executor, peer), work, sum(range(jobs))), jobs, rounds(peer))
+    race(partial(executor, peer), work, jobs, rounds(peer), expect=sum(range(jobs)))
 
 
 def race_awaiting(race, peer, tasks, loop):
@@ -163,9 +141,7 @@ def race_awaiting(race, peer, tasks, loop):
         return await asyncio.gather(*[client(run) for _ in range(tasks)])
 
     expected = [sum(range(each))] * tasks
-    race(
-        checked(partial(fresh, peer), lambda pool: run_loop(main(pool)), expected), tasks * each, 5
-    )
+    race(partial(fresh, peer), lambda pool: run_loop(main(pool)), tasks * each, 5, expect=expected)
 
 
 @pytest.mark.row("await run from 100 tasks, on {loop}", stdlib=4)
@@ -201,7 +177,7 @@ def test_cpu_bound(race, peer, call):
             return [crunch(item) for item in items]
         if call == "map":
             return list(pool.map(crunch, items))
-        return [future.result() for future in [pool.submit(crunch, item) for item in items]]
+        return submit_and_read(pool, crunch, items)
 
-    make = partial(fresh, "ewp" if peer == "loop" else peer)
-    race(checked(make, work, list(map(crunch, items))), len(items), 5)
+    arrange = partial(fresh, "ewp" if peer == "loop" else peer)
+    race(arrange, work, len(items), 5, expect=list(map(crunch, items)))

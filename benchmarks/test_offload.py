@@ -2,11 +2,11 @@
 
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
 import ewp
+from peers import submit_and_read
 
 
 def crunch(steps):
@@ -28,27 +28,16 @@ def processes():
 
 
 def run(race, processes, peer, jobs, steps):
-    @contextmanager
-    def arrange():
-        results = []
-        with ewp.Pool() as pool:
-            submit, fn = (
-                (pool.submit, ewp.offload(processes)(crunch))
-                if peer == "ewp"
-                else (processes.submit, crunch)
-            )
+    offloaded = ewp.offload(processes)(crunch)
 
-            def timed():
-                if peer == "loop":
-                    results.extend(crunch(steps) for _ in range(jobs))
-                else:
-                    futures = [submit(fn, steps) for _ in range(jobs)]
-                    results.extend(future.result() for future in futures)
+    def work(pool):
+        if peer == "loop":
+            return [crunch(steps) for _ in range(jobs)]
+        if peer == "ewp":
+            return submit_and_read(pool, offloaded, [steps] * jobs)
+        return submit_and_read(processes, crunch, [steps] * jobs)
 
-            yield timed
-        assert results == [sum_of_squares(steps)] * jobs
-
-    race(arrange, jobs, rounds=5)
+    race(ewp.Pool, work, jobs, rounds=5, expect=[sum_of_squares(steps)] * jobs)
 
 
 @pytest.mark.row("offload, {jobs} jobs of {steps:,} steps", loop=1.7, executor=1 / 1.1)

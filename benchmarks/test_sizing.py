@@ -18,7 +18,7 @@ import pytest
 from loads import LOADS, SCENARIOS, Run, drive, python_work
 
 import ewp
-from peers import STDLIB_DEFAULT_WORKERS, contestant, noop, peers
+from peers import STDLIB_DEFAULT_WORKERS, completing, contestant, noop, peers
 
 MOST = 256
 FIXED_SIZES = [2**n for n in range(MOST.bit_length())]
@@ -154,8 +154,7 @@ def test_thread_seconds(record, peer, contest):
 def test_cold_burst(race, peer, jobs):
     @contextmanager
     def arrange():
-        pool, running = contestant(peer, MOST), []
-        all_running, gate = threading.Event(), threading.Event()
+        all_running, gate, running = threading.Event(), threading.Event(), []
 
         def block():
             running.append(None)
@@ -163,19 +162,20 @@ def test_cold_burst(race, peer, jobs):
                 all_running.set()
             gate.wait()
 
-        def timed():
-            for _ in range(jobs):
-                pool.enqueue(block)
-            assert all_running.wait(20)
+        with completing(peer, jobs, MOST) as pool:
+            try:
+                yield pool, block, all_running
+            finally:
+                gate.set()
+            pool.finish()
 
-        try:
-            yield timed
-        finally:
-            gate.set()
-        pool.finish()
-        pool.check(jobs)
+    def work(subject):
+        pool, block, all_running = subject
+        for _ in range(jobs):
+            pool.enqueue(block)
+        return all_running.wait(20)
 
-    race(arrange, jobs, rounds=15)
+    race(arrange, work, jobs, rounds=15, expect=True)
 
 
 @pytest.mark.skipif(not getattr(sys, "_is_gil_enabled", lambda: True)(), reason="needs a GIL")

@@ -3,11 +3,21 @@
 import contextvars
 import itertools
 import time
-from contextlib import contextmanager
+from contextlib import nullcontext
+from functools import partial
 
 import pytest
 
-from peers import Producers, contestant, identity, noop, peers
+from peers import (
+    completing,
+    contestant,
+    fresh,
+    identity,
+    noop,
+    peers,
+    race_producers,
+    submit_and_read,
+)
 
 request_id = contextvars.ContextVar("request_id")
 FAST_PEERS = {"ewp", "bare"}
@@ -20,19 +30,12 @@ def test_enqueue(race, peer, producers):
     # Both sizes are long enough to make starting and stopping threads a small part.
     jobs = 2_000_000 if peer in FAST_PEERS else 100_000
 
-    @contextmanager
-    def arrange():
-        pool = contestant(peer)
+    def produce(enqueue):
+        for _ in itertools.repeat(None, jobs // producers):
+            enqueue(noop)
 
-        def produce(enqueue=pool.enqueue):
-            for _ in itertools.repeat(None, jobs // producers):
-                enqueue(noop)
-
-        threads = Producers(producers, produce)
-        yield lambda: (threads.run(), pool.finish())
-        pool.check(jobs)
-
-    race(arrange, jobs, rounds=7 if peer in FAST_PEERS else 3)
+    rounds = 7 if peer in FAST_PEERS else 3
+    race_producers(race, peer, producers, lambda enqueue: partial(produce, enqueue), jobs, rounds)
 
 
 @pytest.mark.row("submit 100,000, read all", stdlib=15, threadlet=10)
@@ -40,20 +43,10 @@ def test_enqueue(race, peer, producers):
 def test_submit(race, peer):
     jobs = 100_000
 
-    @contextmanager
-    def arrange():
-        pool = contestant(peer)
-        results = []
+    def work(pool):
+        return submit_and_read(pool, identity, range(jobs))
 
-        def timed(submit=pool.pool.submit):
-            futures = [submit(identity, number) for number in range(jobs)]
-            results.extend([future.result() for future in futures])
-
-        yield timed
-        pool.finish()
-        assert results == list(range(jobs))
-
-    race(arrange, jobs, rounds=15 if peer == "ewp" else 3)
+    race(partial(fresh, peer), work, jobs, 15 if peer == "ewp" else 3, expect=list(range(jobs)))
 
 
 @pytest.mark.row("submit(...).result(), one at a time", stdlib=10)
@@ -61,18 +54,12 @@ def test_submit(race, peer):
 def test_round_trip(race, peer):
     jobs = 5_000
 
-    @contextmanager
-    def arrange():
-        pool = contestant(peer)
+    def work(pool):
+        submit = pool.submit
+        for number in range(jobs):
+            assert submit(identity, number).result() == number
 
-        def timed(submit=pool.pool.submit):
-            for number in range(jobs):
-                assert submit(identity, number).result() == number
-
-        yield timed
-        pool.finish()
-
-    race(arrange, jobs)
+    race(partial(fresh, peer), work, jobs)
 
 
 @pytest.mark.row("enqueue with arguments, keywords and a context variable", stdlib=12)
@@ -80,26 +67,25 @@ def test_round_trip(race, peer):
 def test_enqueue_with_everything(race, peer):
     jobs = 100_000
 
-    @contextmanager
-    def arrange():
-        pool = contestant(peer)
-        seen = []
+    def work(pool):
+        enqueue, seen = pool.enqueue, []
 
         def job(number, _other, *, last):
             if number == last:
                 seen.append(request_id.get(None))
 
-        def timed(enqueue=pool.enqueue):
-            request_id.set("r-1")
-            for number in range(jobs):
-                enqueue(job, number, "x", last=jobs - 1)
-            pool.finish()
-
-        yield lambda: contextvars.Context().run(timed)
-        pool.check(jobs)
+        request_id.set("r-1")
+        for number in range(jobs):
+            enqueue(job, number, "x", last=jobs - 1)
+        pool.finish()
         assert seen == ["r-1"] or (peer == "stdlib" and len(seen) == 1)
 
-    race(arrange, jobs, rounds=15 if peer == "ewp" else 3)
+    race(
+        partial(completing, peer, jobs),
+        lambda pool: contextvars.Context().run(work, pool),
+        jobs,
+        rounds=15 if peer == "ewp" else 3,
+    )
 
 
 @pytest.mark.row("20,000 sleeps of 1 ms, max 256 workers", stdlib=2)
@@ -107,36 +93,26 @@ def test_enqueue_with_everything(race, peer):
 def test_sleeps(race, peer):
     jobs = 20_000
 
-    @contextmanager
-    def arrange():
-        pool = contestant(peer, 256)
+    def work(pool):
         slept = []
+        for _ in range(jobs):
+            pool.enqueue(lambda: slept.append(time.sleep(0.001)))
+        pool.finish()
+        return len(slept)
 
-        def timed():
-            for _ in range(jobs):
-                pool.enqueue(lambda: slept.append(time.sleep(0.001)))
-            pool.finish()
-
-        yield timed
-        assert len(slept) == jobs
-
-    race(arrange, jobs)
+    race(partial(completing, peer, jobs, 256), work, jobs, expect=jobs)
 
 
 @pytest.mark.row("create, run one job, shut down (capacity {capacity:,})", stdlib=1)
 @peers("stdlib")
 @pytest.mark.parametrize("capacity", [10_000, 1_000_000])
 def test_lifecycle(race, peer, capacity):
-    def timed():
+    def work(_):
         pool = contestant(peer, capacity=capacity)
         assert pool.pool.submit(identity, 1).result() == 1
         pool.finish()
 
-    @contextmanager
-    def arrange():
-        yield timed
-
-    race(arrange, 1, rounds=1000)
+    race(nullcontext, work, 1, rounds=1000)
 
 
 @pytest.mark.row("{scenario[0]:,} requests x {scenario[1]:,} jobs")
@@ -151,11 +127,8 @@ def test_requests(race, peer, scenario):
         requests = min(requests, 200_000 // each)
     producers = min(requests, 1_000)
 
-    @contextmanager
-    def arrange():
-        pool = contestant(peer, capacity=1_000_000)
-
-        def handle_request(enqueue=pool.enqueue):
+    def make_producer(enqueue):
+        def handle_request(enqueue=enqueue):
             for _ in itertools.repeat(None, each):
                 enqueue(noop)
 
@@ -163,8 +136,7 @@ def test_requests(race, peer, scenario):
             for _ in range(requests // producers):
                 handle_request()
 
-        threads = Producers(producers, produce)
-        yield lambda: (threads.run(), pool.finish())
-        pool.check(requests * each)
+        return produce
 
-    race(arrange, requests * each, rounds=200 if each == 1 else 1 if peer == "stdlib" else 3)
+    rounds = 200 if each == 1 else 1 if peer == "stdlib" else 3
+    race_producers(race, peer, producers, make_producer, requests * each, rounds, capacity=10**6)

@@ -5,7 +5,8 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import pytest
 
 import ewp
 from ewp._core import system_clock
-from peers import contestant, identity, noop, peers
+from peers import completing, fresh, identity, noop, peers, submit_and_read
 
 tenacity = pytest.importorskip("tenacity")
 
@@ -26,64 +27,57 @@ def tenacity_policy(wait):
 @pytest.mark.row("2,000 jobs of 1 ms on 8 workers, a fifth backing off 100 ms", tenacity=10)
 @peers("tenacity")
 def test_backoff(race, peer):
-    jobs = 2000
+    jobs, to_fail = 2000, set()
+
+    def fetch(number):
+        time.sleep(0.001)
+        if number in to_fail:
+            to_fail.remove(number)
+            raise OSError
+        return number
+
+    def under_tenacity(number):  # threads that share one decorator race on its statistics
+        return tenacity.Retrying(**tenacity_policy(0.1))(fetch, number)
+
+    job = ewp.retry(3, backoff=0.1)(fetch) if peer == "ewp" else under_tenacity
 
     @contextmanager
     def arrange():
-        to_fail = set(range(0, jobs, 5))
-
-        def work(number):
-            time.sleep(0.001)
-            if number in to_fail:
-                to_fail.remove(number)
-                raise OSError
-            return number
-
-        def under_tenacity(number):  # threads that share one decorator race on its statistics
-            return tenacity.Retrying(**tenacity_policy(0.1))(work, number)
-
-        job = ewp.retry(3, backoff=0.1)(work) if peer == "ewp" else under_tenacity
-        results = []
-        with contestant("ewp" if peer == "ewp" else "stdlib", 8).pool as pool:
-            yield lambda: results.extend(
-                future.result() for future in [pool.submit(job, n) for n in range(jobs)]
-            )
-        assert results == list(range(jobs))
+        to_fail.update(range(0, jobs, 5))
+        with fresh("ewp" if peer == "ewp" else "stdlib", 8) as pool:
+            yield pool
         assert not to_fail
 
-    race(arrange, jobs, rounds=5 if peer == "ewp" else 1)
+    def work(pool):
+        return submit_and_read(pool, job, range(jobs))
+
+    race(arrange, work, jobs, 5 if peer == "ewp" else 1, expect=list(range(jobs)))
 
 
 @pytest.mark.row("500 jobs of 2 ms on distinct keys, behind 500 on one key", stdlib=5)
 @peers("stdlib")
 def test_hot_key(race, peer):
-    @contextmanager
-    def arrange():
-        locks, busy = defaultdict(threading.Lock), set()
+    locks, busy, hot = defaultdict(threading.Lock), set(), []
 
-        def work(key):
-            assert key not in busy
-            busy.add(key)
-            time.sleep(0.002)
-            busy.remove(key)
-            return key
+    def update(key):
+        assert key not in busy
+        busy.add(key)
+        time.sleep(0.002)
+        busy.remove(key)
+        return key
 
-        def locked(key):
-            with locks[key]:
-                return work(key)
+    def locked(key):
+        with locks[key]:
+            return update(key)
 
-        def run():
-            hot.extend(pool.submit(job, "hot") for _ in range(500))
-            results.extend(future.result() for future in [pool.submit(job, n) for n in range(500)])
+    job = ewp.no_overlap(identity)(update) if peer == "ewp" else locked
 
-        job = ewp.no_overlap(identity)(work) if peer == "ewp" else locked
-        hot, results = [], []
-        with contestant(peer, 8).pool as pool:
-            yield run
-        assert results == list(range(500))
-        assert [future.result() for future in hot] == ["hot"] * 500
+    def work(pool):
+        hot.extend(pool.submit(job, "hot") for _ in range(500))
+        return submit_and_read(pool, job, range(500))
 
-    race(arrange, 500, rounds=3)
+    race(partial(fresh, peer, 8), work, 500, rounds=3, expect=list(range(500)))
+    assert {future.result() for future in hot} == {"hot"}
 
 
 @pytest.mark.row("a direct call under retry that succeeds", backoff=3, tenacity=15)
@@ -101,13 +95,7 @@ def test_direct_call(race, peer):
             else tenacity.retry(**tenacity_policy(1))(identity)
         )
 
-    @contextmanager
-    def arrange():
-        results = []
-        yield lambda: results.extend(map(fn, range(calls)))
-        assert results == list(range(calls))
-
-    race(arrange, calls)
+    race(nullcontext, lambda _: list(map(fn, range(calls))), calls, expect=list(range(calls)))
 
 
 @pytest.mark.row("a no-op under retry and timeout, against a bare one, {jobs:,} jobs", stdlib=3)
@@ -116,20 +104,13 @@ def test_direct_call(race, peer):
 def test_pooled_no_op(race, peer, jobs):
     fn = ewp.retry(3)(ewp.timeout(30)(noop)) if peer == "ewp" else noop
 
-    @contextmanager
-    def arrange():
-        pool = contestant(peer)
+    def work(pool):
+        submit = pool.pool.submit
+        for _ in repeat(None, jobs):
+            submit(fn)
+        pool.finish()
 
-        def run():
-            submit = pool.pool.submit
-            for _ in repeat(None, jobs):
-                submit(fn)
-            pool.finish()
-
-        yield run
-        pool.check(jobs)
-
-    race(arrange, jobs)
+    race(partial(completing, peer, jobs), work, jobs)
 
 
 @contextmanager
@@ -182,12 +163,11 @@ KINDS = pytest.mark.parametrize("kind", ["delayed", "waiting for one key"])
 @KINDS
 @pytest.mark.parametrize("peer", SIZES)
 def test_time_at_scale(race, peer, kind):
-    @contextmanager
-    def arrange():
-        with waiting_jobs(kind, SIZES[peer]) as (submit, end):
-            yield lambda: (submit(), end())
+    def work(steps):
+        for step in steps:
+            step()
 
-    race(arrange, SIZES[peer], rounds=1 if peer == "ewp" else 3)
+    race(partial(waiting_jobs, kind, SIZES[peer]), work, SIZES[peer], 1 if peer == "ewp" else 3)
 
 
 @pytest.mark.row("1,000,000 jobs {kind}: memory each", **{"ewp with 100,000": 0.9})
