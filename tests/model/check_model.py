@@ -9,21 +9,39 @@ import pytest
 
 HERE = Path(__file__).parent
 ENGINE = HERE.parents[1] / "src/ewp/_engine"
-DEFAULTS = "THREADS=2 CEILING=2 FLOOR=0 PRODUCERS=1 JOBS=2 TIMEOUTS=0 DEADLINES=0 HAND_OFFS=0"
+DEFAULTS = """
+    THREADS=2 CEILING=2 FLOOR=0 SPARE=1 PRODUCERS=1 JOBS=2 BACKLOG=0 STUCK=0 CHILDREN=0 ALARMS=0
+    NEW_CEILING=0 TIMEOUTS=0 DEADLINES=0 HAND_OFFS=0 MISSES=0 SPINS=0
+"""
 
 # Each is a model's name, and the sizes and switches that differ from the defaults.
 SCENARIOS = {
-    "growth": "crew TIMEOUTS=1 HAND_OFFS=1 FAILING_STARTS=1",
-    "more jobs than workers": "crew JOBS=3 TIMEOUTS=1",
-    "floor": "crew FLOOR=1 TIMEOUTS=1",
-    "two producers": "crew PRODUCERS=2 JOBS=1",
-    "two producers, last worker": "crew PRODUCERS=2 JOBS=1 THREADS=1 CEILING=1 TIMEOUTS=1",
-    "close": "crew CLOSE=1",
-    "close, last worker": "crew CLOSE=1 THREADS=1 CEILING=1 TIMEOUTS=1",
-    "pause": "crew PAUSE=1 THREADS=1 CEILING=1 TIMEOUTS=1",
-    "lower ceiling": "crew NEW_CEILING=1",
-    "raise ceiling": "crew CEILING=1 NEW_CEILING=2",
-    "room": "room CAPACITY=2 PRODUCERS=2 TIMEOUTS=1 DEADLINES=1",
+    "growth": "pool TIMEOUTS=1 HAND_OFFS=1 FAILING_STARTS=1",
+    "more jobs than workers": "pool JOBS=3 TIMEOUTS=1",
+    "floor": "pool FLOOR=1 TIMEOUTS=1",
+    "fill to the floor": "pool FLOOR=2 TIMEOUTS=1",
+    "two producers": "pool PRODUCERS=2 JOBS=1",
+    "two producers, last worker": "pool PRODUCERS=2 JOBS=1 THREADS=1 CEILING=1 TIMEOUTS=1",
+    "close": "pool CLOSE=1",
+    "close, last worker": "pool CLOSE=1 THREADS=1 CEILING=1 TIMEOUTS=1",
+    "pause": "pool PAUSE=1 THREADS=1 CEILING=1 TIMEOUTS=1",
+    "lower ceiling": "pool NEW_CEILING=1",
+    "raise ceiling": "pool CEILING=1 NEW_CEILING=2 BACKLOG=2 PRODUCERS=0 TIMEOUTS=1",
+    "three workers": "pool THREADS=3 CEILING=3 JOBS=3 TIMEOUTS=1 GIL=1",
+    "batch": "pool STUCK=4 THREADS=3 CEILING=7 BACKLOG=4 PRODUCERS=0",
+    "drop-in": "pool DROP_IN=1 TIMEOUTS=1",
+    "sprint": "pool SPRINTS=1 MISSES=1 JOBS=3",
+    "stall": "pool CHILDREN=1 CEILING=1 JOBS=1",
+    "stall, backlog": "pool CHILDREN=1 CEILING=1 BACKLOG=2 PRODUCERS=0 TIMEOUTS=1",
+    "stall, close": "pool CHILDREN=1 CEILING=1 BACKLOG=1 PRODUCERS=0 CLOSE=1 GIL=1",
+    "two stalls": "pool CHILDREN=2 THREADS=3 BACKLOG=1 PRODUCERS=0 GIL=1",
+    "two lent threads": "pool CHILDREN=2 THREADS=3 CEILING=1 BACKLOG=1 PRODUCERS=0 GIL=1",
+    "alarm": "pool ALARMS=1 CEILING=1 BACKLOG=2 PRODUCERS=0 TIMEOUTS=1",
+    "alarm, no spare left": "pool ALARMS=2 CEILING=1 BACKLOG=3 PRODUCERS=0 GIL=1",
+    "alarm, producer": "pool ALARMS=1 CEILING=1 GIL=1",
+    "alarm, close": "pool ALARMS=1 CEILING=1 BACKLOG=2 PRODUCERS=0 CLOSE=1 GIL=1",
+    "room": "room CAPACITY=2 PRODUCERS=2 SPINS=1 TIMEOUTS=1 DEADLINES=1",
+    "room, turns": "room CAPACITY=1 PRODUCERS=3 JOBS=1 SPINS=1",
     "room, close": "room CAPACITY=1 PRODUCERS=3 JOBS=1 CLOSE=1",
     "join": "join JOINERS=2 TIMEOUTS=1 DEADLINES=1",
     "join, terminate": "join JOINERS=2 JOBS=1 TERMINATE=1 TIMEOUTS=1",
@@ -40,9 +58,19 @@ MUTANTS = [
     ("SWAP_IF_IN_RETIRE", "two producers, last worker", "a_worker_is_alive"),
     ("FINISHED_IN_ANNOUNCE", "close", "workers_have_left"),
     ("WAKE_IN_CLOSE_GATE", "close", "workers_have_left"),
+    ("EXCESS_IN_DOZE", "lower ceiling", "workers_have_left"),
+    ("LIMIT_IN_GROW_EAGERLY", "batch", "workers_are_bounded"),
+    ("PROGRESS_IN_STAND_BY", "sprint", "no_wake_up_is_lost"),
+    ("RECHECK_AFTER_WAIT_FOR_ENTRY", "sprint", "no_wake_up_is_lost"),
+    ("SUMMON_IN_STALL", "stall", "no_deadlock"),
+    ("PROMOTE", "stall", "no_deadlock"),
+    ("SUMMON_IN_ALARM", "alarm", "no_wake_up_is_lost"),
+    ("ABANDONED_IN_UNDERSTAFFED", "alarm", "no_wake_up_is_lost"),
+    ("SHED_EXCESS_IN_CALL_ON", "alarm", "workers_have_left"),
     ("RECHECK_IN_WAIT_IN_LINE", "room", "no_wake_up_is_lost"),
     ("OFFER_ROOM_IN_TAKE", "room", "no_wake_up_is_lost"),
     ("OFFER_ROOM_IN_ADMIT_SLOWLY", "room", "no_wake_up_is_lost"),
+    ("OFFER_ROOM_AFTER_SPIN", "room", "no_wake_up_is_lost"),
     ("WAKE_IN_CLOSE_GATE", "room, close", "no_wake_up_is_lost"),
     ("RECHECK_IN_WAIT_IN_LINE", "join", "no_wake_up_is_lost"),
     ("WAKE_IN_RELEASE", "join", "no_wake_up_is_lost"),
@@ -65,9 +93,9 @@ def search(folder, scenario, *mutation):
     for source in HERE.glob("*.pml"):
         shutil.copy(source, folder)
     run(*spin, "-a", f"{model}.pml")
-    effort = "-O0" if mutation else "-O1"  # a fault is found sooner than the optimizer ends
-    run("cc", effort, "-w", "-DSAFETY", "-DNOFAIR", "-DMEMLIM=3000", "pan.c", "-o", "pan")
-    report = run("./pan", "-n", "-m100000", "-w22")
+    # At these sizes the optimizer costs more time than it saves.
+    run("cc", "-O0", "-w", "-DSAFETY", "-DNOFAIR", "-DMEMLIM=3000", "pan.c", "-o", "pan")
+    report = run("./pan", "-n", "-m20000", "-w18" if mutation else "-w22")
     if "errors: 0" in report:
         return report, None
     trail = run(*spin, "-t", f"{model}.pml")
@@ -102,5 +130,6 @@ def test_steps_carry_the_names_of_the_code():
     code = "".join(part.read_text() for part in ENGINE.glob("*.pyx"))
     steps = in_models(r"inline (\w+)") | in_models(r"\n(\w+):\s")
     unknown = {step for step in steps if not re.search(rf"\b{step}\(", code)}
-    shorthands = {"park_until_woken", "reserve_and_unlock", "stop_searching"}
+    shorthands = {"park_until_woken", "reserve_and_unlock", "stop_searching", "stop_sprinting"}
+    shorthands |= {"begin_call", "submit_and_wait", "wait_for_bell"}
     assert {step for step in unknown if not step.startswith("end")} <= shorthands

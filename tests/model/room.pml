@@ -4,7 +4,7 @@
  * When nothing can move, Observer checks that no producer sleeps beside a free place or a closed
  * gate.
  *
- * Sizes: CAPACITY, PRODUCERS, JOBS. Switches: TIMEOUTS, DEADLINES, CLOSE.
+ * Sizes: CAPACITY, PRODUCERS, JOBS. Switches: SPINS, TIMEOUTS, DEADLINES, CLOSE.
  */
 
 #define PARKERS PRODUCERS
@@ -61,9 +61,33 @@ inline admit() {
     seen = 0
 }
 
+/* Leaves `yes` unless the deadline has passed. A turn may be over, and a spin end, at any time. */
+inline await_room() {
+    if
+    :: DEADLINES
+    :: producers.length || !SPINS ->  /* the next in line gets a turn */
+       wait_in_line(producers, producers_waking)
+#if SPINS
+    :: producers_waking++;
+       if
+       :: condition(yes)  /* has_ample_room, or less */
+       :: true
+       fi;
+       producers_waking--;
+#ifdef WITHOUT_OFFER_ROOM_AFTER_SPIN
+       has_spun = yes;
+#endif
+       if
+       :: yes
+       :: else -> wait_in_line(producers, producers_waking)
+       fi
+#endif
+    fi
+}
+
 active [PRODUCERS] proctype Producer() {
     byte seen, sleeper, jobs = JOBS;
-    bit yes, at_front;
+    bit yes, at_front, has_spun;
 
     do
     :: jobs ->
@@ -76,7 +100,7 @@ admit_slowly:
           :: admit();
              if
              :: yes -> break
-             :: else -> wait_in_line(producers, producers_waking)
+             :: else -> await_room()
              fi;
              if
              :: yes
@@ -84,7 +108,10 @@ admit_slowly:
              fi
           od;
 #ifndef WITHOUT_OFFER_ROOM_IN_ADMIT_SLOWLY
-          offer_room()
+          if
+          :: has_spun -> has_spun = false
+          :: else -> offer_room()
+          fi
 #endif
        fi;
        yes = false;
