@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import importlib
 import re
 import sys
 from pathlib import Path
@@ -118,3 +119,18 @@ def test_no_exported_name_needs_an_extra():
     loaded = modules_loaded_by("from ewp import *")
     assert "ewp.wrappers" in loaded
     assert third_party(loaded) == set()
+
+
+@pytest.mark.parametrize("home", ["controllers", "locks", "wrappers"])
+def test_the_names_that_type_checkers_see_are_there(home):
+    module = importlib.import_module(f"ewp.{home}")
+    assert sorted(ewp._ON_DEMAND[home].split()) == sorted(module.__all__)
+    assert all(getattr(ewp, name) is getattr(module, name) for name in module.__all__)
+
+
+def test_names_are_listed_before_they_are_loaded():
+    run = run_script("import ewp; print(*ewp.__all__); print(*dir(ewp))")
+    exported, listed = [set(line.split()) for line in run.stdout.splitlines()]
+    assert {"Pool", "current_job", "Stats", "backoff", "retry"} <= exported <= listed
+    assert {name for name in listed - exported if name[0] != "_"} == {"TYPE_CHECKING"}
+    assert not hasattr(ewp, "missing")

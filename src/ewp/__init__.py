@@ -1,42 +1,28 @@
 """ewp: an elastic worker pool."""
 
-from ewp._core import Call, CancelToken, Future, Job, current_job
-from ewp._errors import CircuitOpen, Duplicate, JobTimeout, PoolClosed, QueueFull, ShutdownTimeout
-from ewp._executor import ThreadPoolExecutor
-from ewp._leftovers import Leftovers
-from ewp._pool import Pool
+# To type checkers, `as` marks an export. Sorting would make a statement of each.
+# isort: skip_file
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ewp import backoff
-    from ewp._group import Group
-    from ewp._schedule import Schedule
-    from ewp._stats import Stats
-    from ewp.controllers import (
-        AdaptiveController,
-        AgileController,
-        LoadLevel,
-        PoolController,
-        ResourceController,
-        RigidController,
-    )
-    from ewp.locks import Lease, LeaseLost, Locker, MemoryLocker
-    from ewp.wrappers import (
-        Priority,
-        chain,
-        circuit_breaker,
-        deadline,
-        limit,
-        no_overlap,
-        offload,
-        on_result,
-        pipeline,
-        priority,
-        retry,
-        timeout,
-        unique,
-        wrap,
-    )
+from ewp._core import (
+    Call as Call,
+    CancelToken as CancelToken,
+    Future as Future,
+    Job as Job,
+    current_job as current_job,
+)
+from ewp._errors import (
+    CircuitOpen as CircuitOpen,
+    Duplicate as Duplicate,
+    JobTimeout as JobTimeout,
+    PoolClosed as PoolClosed,
+    QueueFull as QueueFull,
+    ShutdownTimeout as ShutdownTimeout,
+)
+from ewp._executor import ThreadPoolExecutor as ThreadPoolExecutor
+from ewp._leftovers import Leftovers as Leftovers
+from ewp._pool import Pool as Pool
+
+_LOADED = [name for name, value in globals().items() if name[0] != "_" and callable(value)]
 
 # Imported on first use, so that a program pays only for what it takes.
 _ON_DEMAND = {
@@ -47,66 +33,31 @@ _ON_DEMAND = {
     "controllers": "AdaptiveController AgileController LoadLevel PoolController "
     "ResourceController RigidController",
     "locks": "Lease LeaseLost Locker MemoryLocker",
-    "wrappers": "Priority chain circuit_breaker deadline limit no_overlap offload on_result "
-    "pipeline priority retry timeout unique wrap",
+    "wrappers": "Decorator Priority Steps Task chain circuit_breaker deadline limit no_overlap "
+    "offload on_result pipeline priority retry timeout unique wrap",
 }
 
-__all__ = [
-    "AdaptiveController",
-    "AgileController",
-    "Call",
-    "CancelToken",
-    "CircuitOpen",
-    "Duplicate",
-    "Future",
-    "Group",
-    "Job",
-    "JobTimeout",
-    "Lease",
-    "LeaseLost",
-    "Leftovers",
-    "LoadLevel",
-    "Locker",
-    "MemoryLocker",
-    "Pool",
-    "PoolClosed",
-    "PoolController",
-    "Priority",
-    "QueueFull",
-    "ResourceController",
-    "RigidController",
-    "Schedule",
-    "ShutdownTimeout",
-    "Stats",
-    "ThreadPoolExecutor",
-    "backoff",
-    "chain",
-    "circuit_breaker",
-    "current_job",
-    "deadline",
-    "limit",
-    "no_overlap",
-    "offload",
-    "on_result",
-    "pipeline",
-    "priority",
-    "retry",
-    "timeout",
-    "unique",
-    "wrap",
-]
-
-if not TYPE_CHECKING:
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ewp import backoff as backoff
+    from ewp._group import Group as Group
+    from ewp._schedule import Schedule as Schedule
+    from ewp._stats import Stats as Stats
+    from ewp.controllers import *  # noqa: F403
+    from ewp.locks import *  # noqa: F403
+    from ewp.wrappers import *  # noqa: F403
+else:
+    _HOMES = {name: home for home, names in _ON_DEMAND.items() for name in names.split()}
+    __all__ = sorted([*_LOADED, *_HOMES])
 
     def __getattr__(name):
         from importlib import import_module
 
-        for home, names in _ON_DEMAND.items():
-            if name in names.split():
-                module = import_module(f"ewp.{home}")
-                globals()[name] = value = module if name == home else getattr(module, name)
-                return value
-        raise AttributeError(f"module 'ewp' has no attribute {name!r}")
+        if (home := _HOMES.get(name)) is None:
+            raise AttributeError(f"module 'ewp' has no attribute {name!r}")
+        module = import_module(f"ewp.{home}")
+        globals()[name] = value = module if name == home else getattr(module, name)
+        return value
 
     def __dir__():
         return sorted({*globals(), *__all__})

@@ -341,6 +341,8 @@ def test_types_survive_wrapping(tmp_path, monkeypatch):
     api = pytest.importorskip("mypy.api")
     monkeypatch.setenv("MYPYPATH", str(Path(ewp.__file__).parents[1]))
     examples = Path(__file__).with_name("typing_examples.py")
-    options = ["--strict", "--follow-imports=silent", f"--cache-dir={tmp_path}", str(examples)]
-    output, errors, status = api.run(options)
+    exports = tmp_path / "exports.py"
+    exports.write_text(f"from ewp import {', '.join(ewp.__all__)}")
+    options = ["--strict", "--follow-imports=silent", f"--cache-dir={tmp_path}"]
+    output, errors, status = api.run([*options, str(examples), str(exports)])
     assert status == 0, output + errors
