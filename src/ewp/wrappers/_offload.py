@@ -83,7 +83,7 @@ class _Parcel:
         return os.urandom(16).hex()
 
 
-class _Flight(Future[Any]):
+class _Flight(_core.Future[Any]):
     """The call's outcome. Unlike the executor's own future, it exists before `submit` returns."""
 
     _remote: Future[Any] | None = None
