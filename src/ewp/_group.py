@@ -40,7 +40,9 @@ class Group:
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """As `Pool.submit`. Once the group is cancelled, so is the future, and nothing runs."""
         if not self._open:
-            raise RuntimeError("a group takes jobs only until its `with` block has ended")
+            raise RuntimeError(
+                "a group takes jobs only from the start of its `with` block to the end"
+            )
         if self._cancelled:
             _checks.function(fn, "fn")
             future: Future[T] = Future()

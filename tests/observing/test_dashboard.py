@@ -82,6 +82,7 @@ def test_bad_pools_are_refused(pools, error):
         ("host", "", ValueError),
         *[("allowed_hosts", value, TypeError) for value in ("a.test", 1, [1])],
         *[("allowed_hosts", [host], ValueError) for host in ("*", ".a.test", "a.test:80", "")],
+        ("allowed_hosts", ["::2"], ValueError),
     ],
 )
 def test_bad_options_are_refused_and_start_nothing(pool, name, value, error):

@@ -118,5 +118,5 @@ def test_bad_arguments_are_refused(inner, limits, error, words):
 
 def test_a_missing_psutil_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "psutil", None)
-    with pytest.raises(ImportError, match=r"elastic-worker-pool\[resources\]"):
+    with pytest.raises(ImportError, match="`resources` extra"):
         ResourceController(Dial(1), max_cpu=1)

@@ -2,6 +2,7 @@ import asyncio
 import concurrent.futures
 import contextvars
 import math
+import typing
 from datetime import timedelta
 
 import pytest
@@ -30,7 +31,14 @@ def test_the_last_error_comes_out_unchained(call, scripted):
 
 @pytest.mark.parametrize(
     "on",
-    [KeyError, (KeyError, TypeError), [KeyError], KeyError | TypeError, lambda e: e.args == (1,)],
+    [
+        KeyError,
+        (KeyError, TypeError),
+        [KeyError],
+        KeyError | TypeError,
+        typing.Union[KeyError, TypeError],  # noqa: UP007
+        lambda e: e.args == (1,),
+    ],
 )
 def test_on_selects_the_errors(call, scripted, on):
     fn = scripted(KeyError(1), ValueError(2), "never")

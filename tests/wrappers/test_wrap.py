@@ -109,6 +109,7 @@ class AsyncCallable:
         functools.partial(coroutine),
         AsyncCallable(),
         AsyncCallable().__call__,
+        staticmethod(coroutine),
         None,
     ],
 )
@@ -126,12 +127,12 @@ def test_a_function_that_returns_a_coroutine_fails(call):
 
 BAD_ARGUMENTS = [
     (retry, "attempts", [0, -1], [1.5, True, noop]),
-    (retry, "on", [], [int, (OSError, 1), "OSError", OSError(), None]),
-    (retry, "backoff", [-1, math.nan], ["1", None]),
-    (retry, "retry_after", [], [1]),
+    (retry, "on", [], [int, (OSError, 1), "OSError", OSError(), None, coroutine]),
+    (retry, "backoff", [-1, math.nan], ["1", None, coroutine, backoff.jitter]),
+    (retry, "retry_after", [], [1, coroutine]),
     (ewp.timeout, "duration", [0, -1, math.nan], ["1", None]),
     (ewp.deadline, "when", [], [5, None]),
-    (ewp.no_overlap, "key", [], [[], ([],)]),
+    (ewp.no_overlap, "key", [], [[], ([],), coroutine, generator]),
     (ewp.no_overlap, "locker", [], [object(), ewp.MemoryLocker]),
     (ewp.unique, "window", [-1, math.nan], ["1"]),
     (ewp.limit, "concurrency", [0, None, 10**30], [1.5]),
@@ -157,6 +158,13 @@ def test_a_bad_argument_is_named(make, name, bad_values, bad_types):
         for value in values:
             with pytest.raises(kind, match=rf"\b{name}\b"):
                 make(**{name: value})
+
+
+@pytest.mark.parametrize("bare", [ewp.no_overlap, ewp.unique, ewp.on_result])
+def test_a_decorator_without_its_parentheses_says_so(bare):
+    for args, kwargs in [((), {}), ((1,), {}), ((noop, 2), {}), ((), {"value": 1})]:
+        with pytest.raises(TypeError, match="parentheses"):
+            bare(identity)(*args, **kwargs)
 
 
 def test_a_plain_decorator_is_never_bypassed(call, scripted):

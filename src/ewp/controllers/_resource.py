@@ -61,10 +61,11 @@ class ResourceController:
     def _begin(self) -> None:
         try:
             import psutil
-        except ImportError as error:
-            raise ImportError(
-                "ResourceController needs psutil: pip install 'elastic-worker-pool[resources]'",
-                name="psutil",
+        except ModuleNotFoundError as error:
+            raise ModuleNotFoundError(
+                "ResourceController needs psutil: "
+                "install elastic-worker-pool with the `resources` extra",
+                name=error.name,
             ) from error
         self._process = psutil.Process()
         self._allowance = math.inf

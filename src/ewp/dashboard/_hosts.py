@@ -29,7 +29,8 @@ def host_names(allowed_hosts: Iterable[str]) -> frozenset[str]:
         match = _HOST.fullmatch(host.lower())
         if match is None or match["port"] or host.startswith("."):
             raise ValueError(
-                f"allowed_hosts must hold plain names, with no scheme, port or wildcard: {host!r}"
+                "allowed_hosts must hold plain names, with no scheme, port or wildcard, and "
+                f"IPv6 addresses in brackets, not {host!r}"
             )
         names.add(_name_in(match))
     return frozenset(names)

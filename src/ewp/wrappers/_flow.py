@@ -31,9 +31,8 @@ def on_result(
 
     A job that is cancelled or discarded calls neither.
     """
-    for name, callback in (("success", success), ("failure", failure)):
-        if callback is not None:
-            check_plain(callback, name)
+    check_plain(success, "success", optional=True)
+    check_plain(failure, "failure", optional=True)
 
     def steps(job: Task, call: Call) -> Steps:
         try:

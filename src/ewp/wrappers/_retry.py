@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from ewp import _checks
 from ewp._core import Call, Task, as_seconds
-from ewp.backoff import exponential
-from ewp.wrappers._wrap import Decorator, Steps, decorator, is_failure
+from ewp.backoff import exponential, fibonacci, jitter
+from ewp.wrappers._wrap import Decorator, Steps, check_plain, decorator, is_failure
 
 if TYPE_CHECKING:
     from ewp._checks import Duration
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     Errors = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Any], object]
 
 _EXPONENTIAL = exponential()
+_MAKERS: tuple[object, ...] = (exponential, fibonacci, jitter)
 
 
 def retry(
@@ -37,7 +38,12 @@ def retry(
     matches = matcher(on)
     if not callable(backoff):
         backoff = as_seconds(backoff, "backoff")
-    _checks.function(retry_after, "retry_after", optional=True)
+    elif backoff in _MAKERS:
+        name = backoff.__name__
+        raise TypeError(f"backoff must be what `{name}()` returns, not `{name}` itself")
+    else:
+        check_plain(backoff, "backoff")
+    check_plain(retry_after, "retry_after", optional=True)
 
     def wait_after(error: BaseException, attempt: int) -> float:
         if retry_after is not None and (asked := retry_after(error)) is not None:
@@ -65,9 +71,11 @@ def retry(
 
 def matcher(on: Errors) -> Callable[[BaseException], object]:
     """Whether an exception is a failure that `on` selects."""
-    if callable(on) and not isinstance(on, type):
+    members = get_args(on)  # of a union, which may be callable too
+    if callable(on) and not isinstance(on, type) and not members:
+        check_plain(on, "on")
         return lambda error: is_failure(error) and on(error)
-    kinds: tuple[Any, ...] = getattr(on, "__args__", None) or (
+    kinds: tuple[Any, ...] = members or (
         tuple(on) if isinstance(on, tuple | list | set | frozenset) else (on,)
     )
     if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):

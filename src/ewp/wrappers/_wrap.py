@@ -66,7 +66,13 @@ def wrap(
 
 
 def decorator(steps: Callable[[Task, Call], Steps], **options: Any) -> Decorator:
-    def decorate(fn: Callable[P, T], /) -> Callable[P, T]:
+    def decorate(fn: Any = None, /, *args: object, **kwargs: object) -> Any:
+        if args or kwargs or not callable(fn):
+            # A bare `@unique` takes the function for its key, and leaves this in its place.
+            raise TypeError(
+                "fn must be callable, and a wrapper's only argument; as a decorator, a wrapper "
+                "needs its parentheses, as in `@unique()`, and goes below `@classmethod`"
+            )
         return wrap(fn, steps, **options)
 
     return decorate
@@ -76,9 +82,9 @@ def set_name(fn: Any, name: str) -> None:
     fn.__name__ = fn.__qualname__ = name
 
 
-def check_plain(fn: object, name: str) -> None:
+def check_plain(fn: object, name: str, *, optional: bool = False) -> None:
     """Calling a generator or coroutine function runs none of it, so a wrapper would do nothing."""
-    _checks.function(fn, name)
+    _checks.function(fn, name, optional=optional)
     if _code_flags(fn) & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR):
         raise TypeError(f"{name} must be a plain function, not a generator or `async def` function")
 
@@ -90,7 +96,7 @@ def is_failure(error: BaseException) -> bool:
 
 
 def _code_flags(fn: object) -> int:
-    while isinstance(fn, partial | MethodType):
+    while isinstance(fn, partial | MethodType | staticmethod):
         fn = fn.func if isinstance(fn, partial) else fn.__func__
     if not hasattr(fn, "__code__") and isinstance(method := type(fn).__call__, FunctionType):
         fn = method
