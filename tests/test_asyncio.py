@@ -25,9 +25,9 @@ def run(request):
 
 
 @pytest.fixture
-def full_pool(make_pool, gate):
+def full_pool(make_pool, gate, clock):
     """One worker and one place, both taken until `gate` opens."""
-    pool = make_pool(1, capacity=1)
+    pool = make_pool(1, capacity=1, clock=clock)
     occupy(pool, gate, 1)
     pool.submit(noop)
     return pool
@@ -126,15 +126,17 @@ def test_every_run_gives_other_tasks_a_turn(run, pool):
 
 
 def test_cancelling_the_task_cancels_the_job_or_its_token(run, make_pool):
-    pool, stopped = make_pool(1), []
+    pool, began, stopped = make_pool(1), threading.Event(), []
+
+    def job():
+        began.set()
+        stopped.append(ewp.current_job().token.wait(PATIENCE))
 
     @run
     async def main():
-        running = await started(
-            pool.run(lambda: stopped.append(ewp.current_job().token.wait(PATIENCE)))
-        )
+        running = await started(pool.run(job))
         queued = await started(pool.run(stopped.append, "ran"))
-        await until(lambda: pool.stats().running)
+        await until(began.is_set)
         await cancel(queued, running)
 
     assert pool.join(PATIENCE) and stopped == [True]
@@ -151,10 +153,12 @@ def test_a_cancelled_job_cancels_its_awaiter(run, pool):
 
 
 def test_a_failure_whose_awaiter_was_cancelled_is_logged(run, pool, gate, logged):
+    began = threading.Event()
+
     @run
     async def main():
-        task = await started(pool.run(lambda: gate.wait(PATIENCE) / 0))
-        await until(lambda: pool.stats().running)
+        task = await started(pool.run(lambda: (began.set(), gate.wait(PATIENCE) / 0)))
+        await until(began.is_set)
         await cancel(task)
 
     gate.set()
@@ -292,10 +296,13 @@ def test_a_cancelled_ashutdown_goes_on_and_loses_no_leftovers(run, full_pool, ga
         assert [job.fn for job in (await full_pool.ashutdown()).unstarted] == [noop]
 
 
-def test_a_cancelled_ashutdown_keeps_its_timeout(run, full_pool):
+def test_a_cancelled_ashutdown_keeps_its_timeout(run, full_pool, clock):
     @run
     async def main():
-        await cancel(await started(full_pool.ashutdown(timeout=0.1)))
+        await cancel(await started(full_pool.ashutdown(timeout=1000)))
+        clock.advance(900)
+        assert not full_pool.stats().cancelled
+        clock.advance(100)
         await until(lambda: full_pool.stats().cancelled)
 
 

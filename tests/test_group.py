@@ -95,9 +95,8 @@ def test_reading_a_future_in_the_block_adds_no_error(pool, read):
 def test_ctrl_c_does_not_wait_and_hides_no_failure(make_pool, gate, logged):
     pool = make_pool(1)
     with pytest.raises(KeyboardInterrupt), pool.group() as group:
-        group.submit(lambda: gate.wait(PATIENCE) / 0)
+        eventually(group.submit(lambda: gate.wait(PATIENCE) / 0).running)
         queued = group.submit(noop)
-        eventually(lambda: pool.stats().running)
         raise KeyboardInterrupt
     assert queued.cancelled() and pool.stats().running == 1
     gate.set()
@@ -116,7 +115,7 @@ def test_cancel_ends_it_quietly(make_pool, clock):
 
 
 def test_a_cancelled_or_discarded_job_is_no_failure(pool):
-    once = ewp.unique(window=60)(noop)
+    once = ewp.unique(window=60, locker=ewp.MemoryLocker())(noop)
     with pool.group() as group:
         group.submit(until_stopped).interrupt()
         first, second = group.submit(once), group.submit(once)

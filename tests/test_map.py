@@ -272,7 +272,7 @@ def test_a_wrapped_item_waits_without_a_worker(make_pool, clock):
 
 
 def test_discarded_items_come_out_as_duplicates(pool):
-    once = ewp.unique(key=identity, window=60)(identity)
+    once = ewp.unique(key=identity, window=60, locker=ewp.MemoryLocker())(identity)
     outcomes = pool.imap(once, "aab", return_exceptions=True)
     assert [type(outcome) for outcome in outcomes] == [str, ewp.Duplicate, str]
 

@@ -238,10 +238,11 @@ def test_closing_frees_the_port_and_the_threads_but_not_the_pool(pool):
 def test_silent_and_garbled_clients_hold_nobody_up_and_print_nothing(pool, capfd, monkeypatch):
     with serve(pool) as server, socket.create_connection(("127.0.0.1", server.port)):
         assert fetch(server.url).status == 200
-        monkeypatch.setattr(_server._Handler, "timeout", 0.01)
-        for request in (b"", b"\x00\xff nonsense\r\n\r\n"):
+        for request, timeout in [(b"\x00\xff nonsense\r\n\r\n", PATIENCE), (b"", 0.01)]:
+            monkeypatch.setattr(_server._Handler, "timeout", timeout)
             with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as client:
-                client.sendall(request)
+                if request:
+                    client.sendall(request)
                 while client.recv(4096):  # until the server hangs up
                     pass
     assert capfd.readouterr() == ("", "")
@@ -291,7 +292,7 @@ def test_a_forked_child_records_for_itself_and_lets_go_of_the_port():
             server.close()
             os._exit(own["continues"] or own["process"] != os.getpid())
         os.read(from_child, 1)
-        assert samples(parents)["continues"]
+        assert samples()["cursor"].partition("-")[0] == parents.partition("-")[0]
         server.close()
         serve(pool, port=server.port).close()
         os.close(to_child)

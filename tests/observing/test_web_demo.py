@@ -20,7 +20,12 @@ DEMO = Path(__file__).parents[2] / "examples" / "web_demo.py"
 POST_ORDERS = """
 wrk.method = "POST"
 wrk.body = '{"item": "tea"}'
-function response(status, headers, body) io.write("reply ", status, " ", body) end
+replies = 0
+function response(status, headers, body)
+    io.write("reply ", status, " ", body)
+    replies = replies + 1
+    if replies == 1000 then os.exit(0) end
+end
 """
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="sends signals")
@@ -152,7 +157,7 @@ def test_under_wrk_every_accepted_order_is_accounted_for(tmp_path):
     connections = 16
     script = tmp_path / "orders.lua"
     script.write_text(POST_ORDERS)
-    wrk = [need_program("wrk"), "-t1", f"-c{connections}", "-d1s", "-s", script]
+    wrk = [need_program("wrk"), "-t1", f"-c{connections}", "-d1h", "-s", script]
     with running_demo(tmp_path) as run:
         output = subprocess.check_output([*wrk, run.url + "/order"], text=True, timeout=PATIENCE)
         run.process.terminate()
@@ -160,7 +165,8 @@ def test_under_wrk_every_accepted_order_is_accounted_for(tmp_path):
     replies = re.findall(r"reply (\d+) (.*)", output)
     promised = {json.loads(body)["id"] for status, body in replies if status == "202"}
     assert {status for status, _ in replies} - {"503"} == {"202"}
+    assert len(replies) == 1000
     assert promised <= totals.ids
     assert totals.cancelled == 0
-    # When its time is up, wrk leaves at most one reply unread on each connection.
+    # As it ends, wrk leaves at most one reply unread on each connection.
     assert 0 <= totals.accepted + totals.rejected - len(replies) <= connections

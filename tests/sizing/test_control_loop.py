@@ -22,6 +22,7 @@ def dial():
 @pytest.fixture
 def controlled(make_pool, clock, dial):
     def controlled(max_workers=8, **options):
+        options.setdefault("idle_timeout", None)  # it keeps real time
         return make_pool(max_workers, controller=dial, control_interval=1, clock=clock, **options)
 
     return controlled

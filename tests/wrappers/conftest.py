@@ -1,5 +1,8 @@
+from queue import SimpleQueue
+
 import pytest
 
+import ewp
 from ewp.wrappers._keys import shared_keys
 from support import PATIENCE, eventually
 
@@ -38,7 +41,7 @@ def call(request, make_pool):
     """`call(fn, *args)` gives the outcome, by way of a pool or not."""
     if request.param == "direct":
         return lambda fn, /, *args, **kwargs: fn(*args, **kwargs)
-    pool = make_pool(2)
+    pool = make_pool(2, idle_timeout=None)
     return lambda fn, /, *args, **kwargs: pool.submit(fn, *args, **kwargs).result(PATIENCE)
 
 
@@ -63,10 +66,6 @@ def scripted():
 @pytest.fixture
 def stuck(gate):
     """A function that waits at the gate. `stuck.arrived()` waits for a call, and gives its job."""
-    from queue import SimpleQueue
-
-    import ewp
-
     jobs = SimpleQueue()
 
     def stuck(value="late"):

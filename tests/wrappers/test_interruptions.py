@@ -9,7 +9,7 @@ import pytest
 
 import ewp
 from ewp.wrappers._keys import shared_keys
-from support import PATIENCE, identity, run_script
+from support import PATIENCE, eventually, identity, run_script
 
 
 class Key:
@@ -100,9 +100,8 @@ def test_finalizers_can_submit_the_same_key(make_pool):
         key.cycle = key
         pool.enqueue(fn, key)
     del key
-    for _ in range(2):
-        assert pool.join(PATIENCE)
-        gc.collect()
+    # A worker may let go of a job's arguments only after `join` has returned.
+    eventually(lambda: (gc.collect(), len(ran) >= 600)[1])
     assert pool.join(PATIENCE)
     assert (ran.count(Finalized), ran.count(Key)) == (200, 400)
 
@@ -120,8 +119,8 @@ def test_ctrl_c_ends_the_waits_of_a_direct_call():
             ewp.no_overlap("key", locker=locker)(int),
             ewp.timeout(1000)(lambda: ewp.current_job().token.wait()),
         ]:
-            signal.setitimer(signal.ITIMER_REAL, 0.05)
             try:
+                signal.setitimer(signal.ITIMER_REAL, 0.05)
                 fn()
             except KeyboardInterrupt:
                 print("interrupted")

@@ -48,11 +48,11 @@ def test_a_delayed_job_runs_in_its_submitters_context(pool, delay, wrapper):
 @pytest.mark.parametrize("zone", [None, UTC])
 def test_submit_at(timed_pool, clock, zone):
     past = timed_pool.submit_at(datetime.now(zone) - timedelta(days=1), clock.now)
-    future = timed_pool.submit_at(datetime.now(zone) + timedelta(seconds=100), noop)
+    future = timed_pool.submit_at(datetime.now(zone) + timedelta(hours=100), noop)
     assert past.result(PATIENCE) == 0
-    clock.advance(99)
+    clock.advance(timedelta(hours=99))
     assert timed_pool.stats().waiting == 1
-    clock.advance(2)
+    clock.advance(timedelta(hours=2))
     assert future.result(PATIENCE) is None
 
 
@@ -96,7 +96,9 @@ def test_one_timer_thread_serves_all_and_then_ends():
         assert all(future.cancel() for future in futures)
         while timer_threads():
             time.sleep(0.01)
+        pending = pools[1].submit_after(1000, int)  # or the new thread may end before it is counted
         assert pools[0].submit_after(0.01, timer_threads).result() == 1
+        assert pending.cancel()
     """)
     assert (done.returncode, done.stderr) == (0, "")
 

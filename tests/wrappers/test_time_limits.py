@@ -46,15 +46,22 @@ def test_a_job_that_ends_in_time_keeps_its_outcome(call, scripted):
         call(fn)
 
 
-def test_the_token_wakes_a_job_that_waits_on_it(call):
-    woken = threading.Event()
+@pytest.mark.parametrize("how", ["pooled", "direct"])
+def test_the_token_wakes_a_job_that_waits_on_it(timed_pool, clock, how):
+    started, woken = threading.Event(), threading.Event()
 
+    @timeout(5)
     def fn():
-        if ewp.current_job().token.wait(PATIENCE):
+        token = ewp.current_job().token
+        started.set()
+        if token.wait(PATIENCE):
             woken.set()
 
-    with pytest.raises(JobTimeout):
-        call(timeout(0.1)(fn))
+    # A direct call inside a job goes by the pool's clock.
+    future = timed_pool.submit(fn if how == "pooled" else lambda: fn())
+    assert started.wait(PATIENCE)
+    clock.advance(5)
+    assert isinstance(future.exception(PATIENCE), JobTimeout)
     assert woken.wait(PATIENCE)
 
 
@@ -75,8 +82,8 @@ def test_a_timeout_leaves_out_the_queue(timed_pool, clock, gate, inner):
 def test_a_deadline_includes_the_queue(timed_pool, clock, gate, scripted):
     occupy(timed_pool, gate, 1)
     fn = scripted("never")
-    future = timed_pool.submit(retry(1)(deadline(from_now(100))(fn)))
-    clock.advance(101)
+    future = timed_pool.submit(retry(1)(deadline(from_now(100 * 3600))(fn)))
+    clock.advance(101 * 3600)
     assert isinstance(future.exception(PATIENCE), JobTimeout)
     gate.set()
     assert timed_pool.submit(int).result(PATIENCE) == 0

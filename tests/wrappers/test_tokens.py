@@ -35,7 +35,8 @@ def test_every_waiter_wakes(pool):
 
 
 def test_a_token_with_a_timeout():
-    assert 99 < CancelToken(timedelta(seconds=100)).remaining <= 100
+    hours = CancelToken(timedelta(hours=100)).remaining / 3600
+    assert 99.9 < hours <= 100
     assert CancelToken(0).cancelled
     assert CancelToken(0.01).wait(PATIENCE)
     told = threading.Event()

@@ -206,7 +206,7 @@ def test_arguments_are_freed_without_the_collector(call, wrapper, fails):
         except ewp.Duplicate as error:
             error.__traceback__ = None
         del argument
-        eventually(lambda: (FREE_THREADED and gc.collect(), gone() is None)[1], 2)
+        eventually(lambda: (FREE_THREADED and gc.collect(), gone() is None)[1])
     finally:
         gc.enable()
 
