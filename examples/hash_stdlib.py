@@ -55,6 +55,8 @@ def race(title, fn, items):
 
 def main(root):
     files = list(files_under(root))
+    if not files:
+        sys.exit(f"there are no files under {root}")
     print(f"Hashing {len(files):,} files")
     with ewp.Pool(idle_timeout=0.2) as pool:
         finished = threading.Event()
