@@ -20,21 +20,22 @@ def python_blocks(text):
     return [
         (text.count("\n", 0, block.start("code")), textwrap.dedent(block["code"]))
         for block in _FENCED.finditer(text)
-        if block["language"] == "python"
+        if block["language"] in ("python", "py")
     ]
 
 
-def as_script(text):
-    """The Python blocks as one program, in which each line keeps its number."""
-    script = ""
+def scripts(text):
+    """The page's programs, in which each line keeps its number.
+
+    A block on the line after `<!-- alone -->` is one by itself. The others together are one.
+    """
+    lines, together, alone = text.split("\n"), "", []
     for lines_before, code in python_blocks(text):
-        script += "\n" * (lines_before - script.count("\n")) + code
-    return script
-
-
-def programs_needed(text):
-    """What the page declares with `<!-- needs: redis-server -->`."""
-    return [name for names in re.findall(r"<!-- needs: (.*?) -->", text) for name in names.split()]
+        if lines[lines_before - 2].strip() == "<!-- alone -->":
+            alone.append("\n" * lines_before + code)
+        else:
+            together += "\n" * (lines_before - together.count("\n")) + code
+    return [together, *alone] if together else alone
 
 
 def relative_links(text):
