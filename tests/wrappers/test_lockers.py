@@ -35,7 +35,7 @@ class FakeLease:
 class FakeLocker:
     """Answers on a thread of its own, in order, as a client of a server does."""
 
-    def __init__(self, now=time.monotonic):
+    def __init__(self, now=time.perf_counter):
         self.now, self.leases, self.attempts = now, {}, 0
         self.connection = ewp.Pool(1)
         self.ask = self.connection.submit
@@ -123,10 +123,10 @@ class TestContract:
         locker, losses = make_locker(), []
         lease, began = acquire(locker, "a"), time.perf_counter()
         lease.on_lost(lambda: losses.append(lease))
-        lease.release(0.05)
+        lease.release(0.2)
         lease.release()
         eventually(lambda: acquire(locker, "a")).release()
-        assert time.perf_counter() - began >= 0.045
+        assert time.perf_counter() - began >= 0.18  # Windows has clocks of 16 ms steps
         assert not losses
 
     def test_one_of_many_wins(self, make_locker, pool):

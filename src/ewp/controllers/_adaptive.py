@@ -32,7 +32,7 @@ class AdaptiveController:
     def __init__(
         self,
         *,
-        timer: Callable[[], float] = time.monotonic,
+        timer: Callable[[], float] = time.perf_counter,
         cpu_timer: Callable[[], float] = time.process_time,
         cpus: int | None = None,
     ) -> None:
