@@ -58,7 +58,7 @@ def occupy(pool, gate, workers):
 
 
 def ewp_threads():
-    return [thread for thread in threading.enumerate() if type(thread).__module__ == "ewp._threads"]
+    return [thread for thread in threading.enumerate() if type(thread).__module__ == "ewp._core"]
 
 
 def assert_balanced(pool):

@@ -17,7 +17,7 @@ ENGINE = Path(__file__).parent.parent / "src" / "ewp"  # a wheel has no .pyx fil
 
 # A part imports from its own layer and from those listed before it.
 LAYERS = {
-    "values": "_errors _exit_hooks _leftovers _stats _threads",
+    "values": "_errors _exit_hooks _leftovers _stats",
     "engine": "_core",
     "tools": "_checks backoff locks",
     "policy": "controllers wrappers",

@@ -8,6 +8,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject, PyTypeObject, traverseproc, visitproc
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
+from cpython.version cimport PY_VERSION_HEX
 from libc.stdint cimport int64_t, intptr_t, uintptr_t
 from libc.stdlib cimport calloc, free, malloc, realloc
 
@@ -22,7 +23,6 @@ from time import time as wall_time
 from types import GenericAlias
 
 from ewp._errors import Duplicate, JobTimeout, PoolClosed, QueueFull, log_failure
-from ewp._threads import Thread
 
 cdef object stdlib_future = stdlib.Future
 
@@ -40,10 +40,12 @@ include "_engine/calls.pyx"
 include "_engine/failure.pyx"
 include "_engine/future.pyx"
 include "_engine/watchers.pyx"
+include "_engine/threads.pyx"
 include "_engine/clock.pyx"
 include "_engine/token.pyx"
 
 # The pool.
+include "_engine/register.pyx"
 include "_engine/engine.pyx"
 include "_engine/staffing.pyx"
 include "_engine/intake.pyx"

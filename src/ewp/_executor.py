@@ -142,7 +142,7 @@ class ThreadPoolExecutor(Submitter, stdlib.ThreadPoolExecutor):
         if cancel_futures:
             # The stdlib's `submit` waits for a new thread, so its first job is not cancelled.
             for thread in self._supervisor.engine.threads():
-                thread.await_start()  # type: ignore[attr-defined]
+                thread.await_start()
         self._supervisor.shutdown(wait, cancel_futures, None)
 
     def stats(self) -> Stats:

@@ -7,10 +7,9 @@ import weakref
 from time import monotonic
 
 from ewp import _process
-from ewp._core import Engine, errand
+from ewp._core import Engine, errand, refuse_gevent
 from ewp._errors import PoolClosed, log_failure, logger
 from ewp._leftovers import Leftovers
-from ewp._threads import refuse_gevent
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +20,10 @@ if TYPE_CHECKING:
     from ewp._core import CancelToken, Clock, Job, Submitter, Worker
     from ewp._schedule import Schedule
     from ewp._stats import Stats
+
+
+def _time_left(end: float | None) -> float | None:
+    return None if end is None else max(end - monotonic(), 0)
 
 
 class Supervisor:
@@ -229,9 +232,10 @@ class Supervisor:
         end = None if timeout is None else monotonic() + min(timeout, threading.TIMEOUT_MAX)
         if self.terminated or not engine.join(timeout, True) or not engine.drained:
             return False
+        engine.await_launches(_time_left(end))
         for thread in [*engine.threads(), *engine.threads(departed=True)]:
             if thread is not threading.current_thread():
-                thread.join(None if end is None else max(end - monotonic(), 0))
+                thread.join(_time_left(end))
         return True
 
     def terminate_after(self, timeout: float | None) -> None:

@@ -74,6 +74,12 @@ def launch(pool, seconds=0.03):
 WORDS = ["delayed", "holder", "keyed", "queued", "retried", "timed"]
 
 
+def occupy_one(pool, gate):
+    arrived = threading.Event()
+    pool.submit(lambda: (arrived.set(), gate.wait()))
+    arrived.wait()
+
+
 def clog(pool, gate):
     """Fill a pool of two workers with jobs in every state, which only cancelling gets rid of.
 

@@ -18,7 +18,7 @@ import resource
 def cap_memory(megabytes):
     with open("/proc/self/statm") as sizes:
         used = int(sizes.read().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (used + (megabytes << 20), resource.RLIM_INFINITY))
+    resource.setrlimit(resource.RLIMIT_AS, (used + int(megabytes * 2**20), resource.RLIM_INFINITY))
 
 def lift_cap():
     resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
@@ -186,31 +186,49 @@ say(all(future.result() for future in futures), pool.stats().workers < 10)
     assert start(CAP + script).finish() == ["True True"]
 
 
+FORMS = [
+    "enqueue(tick)",
+    "submit(tick)",
+    "submit_after(60, tick)",
+    "submit(ewp.no_overlap('key')(tick))",
+]
+
+
 @needs_memory_cap
-@pytest.mark.parametrize("form", ["enqueue(tick)", "submit(tick)", "submit_after(60, tick)"])
-def test_a_queue_that_outgrows_memory_raises_and_stays_in_balance(start_pool, form):
+@pytest.mark.parametrize("form", FORMS)
+def test_a_queue_that_outgrows_memory_raises_and_stays_in_balance(start_pool, form, monkeypatch):
+    """Each cap makes a different allocation the first to fail."""
+    monkeypatch.setenv("MIMALLOC_ARENA_RESERVE", "0")  # or a gigabyte is taken ahead of the cap
     script = f"""
 import itertools
-counter = itertools.count()
-tick = counter.__next__
-pool = make(1, capacity=None, on_error=lambda error, job: None)
-pool.submit_after(3600, int)
-pool.submit_after(0.001, tick).result()  # the worker and the timer thread have got going
-pool.pause()
-cap_memory(20)
-try:
-    while True:
-        future = pool.{form}
-        if future and future.done():  # accepted, but its timer could not be set
-            future.result()
-except MemoryError:
-    lift_cap()
-    say("raised")
-pool.resume()
-while pool.stats().queued + pool.stats().running:
-    time.sleep(0.001)
-pool.terminate()
-stats = pool.stats()
-say(stats.pushed == stats.processed > 1000, next(counter) == stats.completed)
+
+def outgrow(megabytes):
+    counter = itertools.count()
+    tick = counter.__next__
+    pool = make(1, capacity=None, on_error=lambda error, job: None)
+    pool.submit_after(3600, int)
+    pool.pause()
+    ewp.no_overlap
+    cap_memory(megabytes)
+    try:
+        while True:
+            future = pool.{form}
+            if future and future.done():  # accepted, but it could not be set to wait
+                future.result()
+    except MemoryError:
+        lift_cap()
+    pool.resume()
+    while pool.stats().queued + pool.stats().running:
+        time.sleep(0.001)
+    pool.terminate()
+    pool.join()
+    stats = pool.stats()
+    say(stats.pushed == stats.processed > 100, next(counter) == stats.completed)
+
+for tenths in range(10, 70, 6):
+    if not os.fork():
+        outgrow(tenths / 10)
+        os._exit(0)
+    say(os.wait()[1])
 """
-    assert start_pool(CAP + script).finish(quiet=False) == ["True True", "raised"]
+    assert start_pool(CAP + script).finish(quiet=False) == ["0"] * 10 + ["True True"] * 10

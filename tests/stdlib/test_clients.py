@@ -112,7 +112,7 @@ def test_tqdms_thread_map(monkeypatch):
     monkeypatch.setattr("concurrent.futures.ThreadPoolExecutor", ewp.ThreadPoolExecutor)
     monkeypatch.setattr("tqdm.std.tqdm.monitor_interval", 0)
     threads = concurrent.thread_map(lambda _: threading.current_thread(), range(50), disable=True)
-    assert [type(thread).__module__ for thread in threads] == ["ewp._threads"] * 50
+    assert [type(thread).__module__ for thread in threads] == ["ewp._core"] * 50
 
 
 def test_dasks_scheduler(executor):

@@ -68,6 +68,7 @@ cdef int claim_all(Engine engine, bint interrupt, list unstarted, list running,
     cdef Task task
     cdef Withdrawal withdrawal
     cdef set seen = set()
+    cdef bint all_listed
     while True:
         entry = pop_fairly(hub, 0)
         if entry:
@@ -83,7 +84,8 @@ cdef int claim_all(Engine engine, bint interrupt, list unstarted, list running,
             finally:
                 drop_entry(entry)
             continue
-        for task in list(engine.tasks):
+        all_listed = ready(&hub.counts) <= 0
+        for task in listed_tasks(&engine.tasks):
             if task not in seen:
                 seen.add(task)
                 began = began_elsewhere(task)
@@ -95,7 +97,7 @@ cdef int claim_all(Engine engine, bint interrupt, list unstarted, list running,
                     claimed.append(task)
                 if withdrawal != GONE:
                     (running if began or withdrawal == IN_PROGRESS else unstarted).append(task)
-        if ready(&hub.counts) <= 0 or hub.attention.get() & FORKED:
+        if (all_listed and ready(&hub.counts) <= 0) or hub.attention.get() & FORKED:
             return 0
         nap_detached(MICROSECOND)  # a job has been admitted and is about to appear
 

@@ -198,7 +198,7 @@ cdef class Clock:
         with self.start_lock:
             if not self.served:
                 claims = []
-                Thread("ewp-timers", self._serve, claims).start()
+                thread_class("ewp-timers", self._serve, claims).start()
                 self.claim_service(claims)
         return 0
 

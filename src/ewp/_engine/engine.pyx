@@ -41,7 +41,7 @@ cdef class Engine:
     cdef bint drop_in  # behave as the stdlib's executor does
     cdef bint reports_every_failure
     cdef dict roster  # the Workers, as keys
-    cdef dict tasks  # the Tasks that have not ended, as keys
+    cdef Register tasks
     cdef list free_numbers  # for thread names
     cdef Word numbers
     cdef set departed  # threads of retired workers that may not have ended yet
@@ -54,6 +54,7 @@ cdef class Engine:
     def __cinit__(self, host, str name, int64_t ceiling, capacity, idle_timeout, *,
                   Clock clock=None, bint reports_every_failure=False, bint drop_in=False):
         cdef int lane
+        keep_reserve()
         for lane in range(<int>LANES):
             if not lane_open(&self.hub.lanes[lane]):
                 raise MemoryError
@@ -67,7 +68,8 @@ cdef class Engine:
         self.clock = real_clock if clock is None else clock
         self.reports_every_failure = reports_every_failure
         self.drop_in = drop_in
-        self.roster, self.tasks, self.free_numbers, self.departed = {}, {}, [], set()
+        self.roster, self.free_numbers, self.departed = {}, [], set()
+        open_register(&self.tasks)
         self.staffing = threading.RLock()
         self.home = Home.__new__(Home)
         self.home.engine = <PyObject*>self
@@ -198,6 +200,18 @@ cdef class Engine:
     def strays(self):
         """Jobs whose call has timed out and not yet returned."""
         return running_jobs(self, NULL, False, True)
+
+    def await_launches(self, timeout=None):
+        """Wait for the threads that others are starting. A finished pool begins no more."""
+        cdef int64_t starting, deadline = deadline_in(timeout, "timeout", False)
+        while not role().launching and not self.home.forked:
+            self.hub.idle.lock.acquire()
+            starting = self.hub.starting.get()
+            self.hub.idle.lock.release()
+            if not starting or now() >= deadline:
+                return
+            nap_detached(START_POLL)
+            PyErr_CheckSignals()
 
     def threads(self, bint departed=False):
         """The threads of workers that are not abandoned, or of those that have retired."""

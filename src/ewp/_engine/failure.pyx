@@ -97,16 +97,17 @@ cdef Failure record_failure(Engine engine, object error, Job job, Ending ending,
         return failure
     except BaseException as second:
         report(None, second, None)
-        return out_of_memory
+    return out_of_memory
 
 
 cdef object coroutine_error(object coroutine):
     """The error for a job that returned a coroutine. Never raises."""
     try:
         coroutine.close()
-        return TypeError(
+        outcome = TypeError(
             f"the job returned the coroutine {coroutine.__qualname__}(), which a thread pool "
             "cannot await; submit a function that calls asyncio.run() instead"
         )
     except BaseException as error:
-        return error
+        outcome = error
+    return outcome

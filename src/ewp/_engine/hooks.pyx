@@ -90,8 +90,9 @@ cdef bint start_hooks(Task task) except -1:
             task.stepper = NULL
             unwind(task, task.layer + 1)
             task.error = error
-            return False
         task.stepper = NULL
+        if task.step is None:
+            return False
     task.hooks_to_start = False
     return True
 

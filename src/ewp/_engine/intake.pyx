@@ -164,10 +164,10 @@ cdef object accept_task(Engine engine, PyObject** args, Py_ssize_t nargs, PyObje
                         bint wants_future, int64_t deadline, int64_t delay, bint overfill):
     cdef Task task = new_task(engine, wants_future)
     task.fill(args[0], args + 1, nargs - 1, kwnames)
-    future = task.future
+    future, wrapped = task.future, wrapped_in(args[0])
     if not admit_job(engine, deadline, overfill):
         return None
-    task.begin(delay)
+    task.begin(wrapped, delay)
     raise_deferred()
     return future if wants_future else True
 

@@ -21,6 +21,7 @@ cdef extern from "platform.h" namespace "ewp" nogil:
         PyObject* worker
         PyObject* task
         PyObject* inside
+        int launching
 
     ThreadRole* role()
     int64_t now()

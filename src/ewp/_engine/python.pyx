@@ -48,6 +48,11 @@ cdef extern from "platform.h" namespace "ewp":
     PyObject* current_context()
 
 
+cdef extern from "reserve.h" namespace "ewp":
+    bint keep_reserve()  # False if there is no memory for it
+    void spend_reserve_on_memory_error()
+
+
 cdef inline PyObject* retained(PyObject* value) noexcept:
     Py_XINCREF(value)
     return value
@@ -58,6 +63,7 @@ cdef object caught():
     cdef PyObject* kind
     cdef PyObject* error
     cdef PyObject* traceback
+    spend_reserve_on_memory_error()
     PyErr_Fetch(&kind, &error, &traceback)
     PyErr_NormalizeException(&kind, &error, &traceback)
     if traceback:

@@ -60,7 +60,8 @@ cdef int64_t shortest_length(tuple iterables) except -2:
     try:
         return min([len(iterable) for iterable in iterables], default=0)
     except Exception:  # the length is only a courtesy, and data loaders refuse it in many ways
-        return -1
+        pass
+    return -1
 
 
 cdef class Results:

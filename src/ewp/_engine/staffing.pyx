@@ -7,12 +7,13 @@ cdef enum:
 cdef int launch(Engine engine) except -1:
     """Start the thread that the caller has reserved."""
     cdef Worker worker = None
+    role().launching += 1
     try:
         host = engine.host()
         if host is None:  # a finalizer in the same garbage cycle is using the pool
             raise PoolClosed("the pool has been garbage-collected")
         worker = new_worker(engine)
-        worker.thread = Thread(f"{engine.name}_{worker.number}", worker._live, host)
+        worker.thread = thread_class(f"{engine.name}_{worker.number}", worker._live, host)
         engine.roster[worker] = None
         worker.thread.start()
     except BaseException:
@@ -23,6 +24,8 @@ cdef int launch(Engine engine) except -1:
                 engine.roster.pop(worker, None)
                 engine.free_numbers.append(worker.number)
         raise
+    finally:
+        role().launching -= 1
     worker.decide(ENROLLED)
     return 0
 
@@ -30,10 +33,11 @@ cdef int launch(Engine engine) except -1:
 cdef int try_launch(Engine engine) except -1:
     """As `launch`, for when a live worker can do the job. Growth is tried again later."""
     try:
-        launch(engine)
-    except (RuntimeError, MemoryError):
-        return False
-    return True
+        return launch(engine) == 0
+    except Exception as error:
+        if not is_failure_to_start(error):
+            raise
+    return False
 
 
 cdef inline int summon_worker(Engine engine) except -1:
@@ -72,11 +76,14 @@ cdef int grow_eagerly(Engine engine) except -1:
 
 cdef int start_first_worker(Engine engine) except -1:
     cdef Hub* hub = &engine.hub
+    cdef bint wanted
     with engine.staffing:  # re-entrant, for signal handlers and finalizers that submit
-        if hub.counts.gate.get() & UNSTAFFED:
-            hub.idle.lock.acquire()
+        hub.idle.lock.acquire()
+        wanted = hub.counts.gate.get() & UNSTAFFED and (is_inside(engine) or not finished(hub))
+        if wanted:
             reserve(hub)
-            hub.idle.lock.release()
+        hub.idle.lock.release()
+        if wanted:
             launch(engine)
     # Outside the lock: a controller takes its own first, and then this one.
     host = engine.host()

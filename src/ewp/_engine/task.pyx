@@ -41,6 +41,7 @@ cdef class Task(Job):
     # Guarded by the critical section.
     cdef TaskPhase phase
     cdef Seat seat
+    cdef Listing listing
     cdef bint woken, alarmed, doomed, is_urgent, left_entry
     cdef Worker worker  # while CALLING
     cdef object delegated  # the future of a call that is made elsewhere
@@ -121,6 +122,8 @@ cdef class Task(Job):
         cdef Hub* hub = &self.engine.hub
         if seat == self.seat:
             return
+        if not self.listing.task:  # before the counters stop showing it as ready
+            enlist(&self.engine.tasks, &self.listing, <PyObject*>self)
         if seat == ASIDE:
             count_waiting(&hub.counts)
         if seat == IN_LANE or self.seat == IN_LANE:
@@ -133,20 +136,13 @@ cdef class Task(Job):
         self.seat = seat
         offer_room(hub)
 
-    cdef int begin(self, int64_t delay) except -1:
+    cdef int begin(self, Wrapped wrapped, int64_t delay) except -1:
         """Set off a task that has just been admitted. With any delay, it starts on a worker."""
-        cdef Wrapped wrapped
+        self.lane = NORMAL_LANE if wrapped is None else wrapped.lane
         self.seat = IN_LANE
         self.step = self
         PyObject_GC_UnTrack(<void*>self)  # it cannot be garbage until it has ended
-        try:
-            with cython.critical_section(self):
-                self.engine.tasks[self] = None
-                self.future.task = self
-            wrapped = wrapped_in(<PyObject*>self.fn)
-        except BaseException as error:
-            self.step, self.error, wrapped = None, error, None
-        self.lane = NORMAL_LANE if wrapped is None else wrapped.lane
+        self.future.task = self
         if not delay or (delay < 0 and wrapped is not None and not wrapped.at_submit):
             if self.queue():
                 return 0
@@ -196,8 +192,8 @@ cdef class Task(Job):
         except MemoryError as error:
             unwind(self, 0)
             self.error = error
-            return None
-        PyContext_Enter(<PyObject*>self.context)
+        else:
+            PyContext_Enter(<PyObject*>self.context)
         return self.context
 
     cdef bint park(self) noexcept:
@@ -389,7 +385,7 @@ cdef class Task(Job):
 
     cdef FutureCore part_from_future(self):
         cdef FutureCore future = self.future
-        self.engine.tasks.pop(self, None)
+        strike_out(&self.engine.tasks, &self.listing)
         with cython.critical_section(future):
             future.task = None
         self.future = self.context = self.variables = None
@@ -398,6 +394,8 @@ cdef class Task(Job):
 
 
 cdef Task new_task(Engine engine, bint has_reader):
+    if not keep_reserve():  # ending a task takes memory
+        raise MemoryError
     cdef Task task = Task.__new__(Task)
     task.engine = engine
     task.clock = engine.clock

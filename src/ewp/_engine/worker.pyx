@@ -260,6 +260,7 @@ cdef void doze(Worker worker) noexcept:
     cdef int64_t began = now(), timeout = engine.idle_timeout
     cdef bint woken = True
     hub.sprinter.swap_if(<intptr_t><PyObject*>worker, 0)
+    keep_reserve()
     if announce(hub, worker.parker, worker.searching):
         if worker.kept:
             if hub.workers.get() <= hub.floor.get() and drained(&hub.counts):

@@ -1,0 +1,115 @@
+# The kind of thread that ewp starts.
+
+cdef enum:
+    START_POLL = 50 * MICROSECOND
+
+cdef object stdlib_thread = threading.Thread
+cdef Patience thread_patience
+
+
+cpdef int refuse_gevent() except -1:
+    """A native wait for a thread that is really a greenlet would freeze the process."""
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey is not None and monkey.is_module_patched("threading"):
+        raise RuntimeError(
+            "ewp needs real threads, but gevent has patched `threading`; "
+            "use gevent.threadpool, or call gevent.monkey.patch_all(thread=False)"
+        )
+    return 0
+
+
+class _Started(threading.Event):
+    """Lets `Thread.start` return before the new thread has run.
+
+    Waiting there would hand the GIL to the new worker, which would take a job and start
+    another, and so on up to the limit, for jobs that one worker does faster.
+    """
+
+    def wait(self, _timeout=None):
+        return True
+
+
+class Thread(threading.Thread):
+    """A named daemon thread with an empty context. Only daemons can be left behind at exit."""
+
+    def __init__(self, name, target, *args):
+        refuse_gevent()
+        if PY_VERSION_HEX >= 0x030E0000:
+            context = checked(PyContext_New())
+            stdlib_thread.__init__(self, None, target, name, args, daemon=True, context=context)
+        else:
+            stdlib_thread.__init__(self, None, target, name, args, daemon=True)
+        self._started.__class__ = _Started
+        self._ended = running_future()
+        self._forks = forks
+        self._joiners = set()
+
+    @property
+    def daemon(self):
+        """False from the inside, so that a thread which a job starts is no daemon by default."""
+        return not (self._started._flag and self._ident == PyThread_get_thread_ident())
+
+    def start(self):
+        # From 3.14, Ctrl-C can fall between a `with` statement's entry and its block. In
+        # `Thread.start` that leaves a lock held which every thread needs, to begin and to end.
+        lock = threading._active_limbo_lock
+        held_before = lock._is_owned()
+        try:
+            stdlib_thread.start(self)
+        except BaseException:
+            if lock._is_owned() and not held_before:
+                lock.release()
+            raise
+
+    def _bootstrap(self):
+        """Jobs count on this thread already, so it serves even if `threading` cannot set it up."""
+        ended = self._ended
+        try:
+            stdlib_thread._bootstrap(self)
+        except Exception:
+            if hasattr(self, "_target"):  # `run` deletes it
+                self._target(*self._args)
+        finally:
+            settle_quietly(ended)
+
+    def await_start(self):
+        """Polls, since Ctrl-C inside `Event.wait` can leave the event locked against the thread."""
+        while not (self._started._flag or has_ended(self)):
+            nap_detached(START_POLL)
+            PyErr_CheckSignals()
+
+    def join(self, timeout=None):
+        # Before 3.13, Ctrl-C in the stdlib's `join` makes a live thread pass for ended.
+        cdef int64_t began = now(), deadline = deadline_in(timeout, "timeout", True)
+        if self._forks == forks and self.daemon:
+            if began < deadline and not has_ended(self):
+                spin_detached(&thread_patience, is_done, <void*>self._ended, 0)
+            if not await_done(self._ended, deadline):
+                return
+        joiner = PyThread_get_thread_ident()
+        if joiner in self._joiners or not self._started._flag:
+            return  # a signal handler must not need the lock of the `join` that it interrupted
+        try:
+            self._joiners.add(joiner)
+            stdlib_thread.join(self, None if deadline == NEVER else (deadline - now()) / 1e9)
+        finally:
+            self._joiners.discard(joiner)
+
+    def is_alive(self):
+        return not has_ended(self) and self._forks == forks or stdlib_thread.is_alive(self)
+
+
+cdef object thread_class = Thread
+
+
+cdef bint has_ended(object thread) except -1:
+    return phase_of(thread._ended) & DONE
+
+
+cdef bint is_failure_to_start(object error) except -1:
+    """As against an error of a signal handler that ran meanwhile, which is the caller's to see."""
+    if type(error) is PoolClosed or isinstance(error, (MemoryError, RecursionError)):
+        return True
+    return isinstance(error, RuntimeError) and (
+        not on_main_thread() or str(error).startswith(("can't ", "ewp needs real threads"))
+    )

@@ -1,0 +1,88 @@
+"""Threads that start late, start badly, or are joined by a caller who gets interrupted."""
+
+import signal
+
+import pytest
+
+
+def test_shutdown_waits_for_a_thread_that_another_is_starting(start):
+    script = """
+        pool, gate, starting = make(), threading.Event(), threading.Event()
+        occupy_one(pool, gate)
+        start = threading.Thread.start
+
+        def start_late(thread):
+            starting.set()
+            wait_until_blocked()
+            start(thread)
+
+        submitter = threading.Thread(target=pool.submit, args=(int,))
+        threading.Thread.start = start_late
+        start(submitter)
+        starting.wait()
+        gate.set()
+        pool.shutdown()
+        say(pool.stats().workers, pool.stats().completed)
+    """
+    assert start(script).finish() == ["0 2"]
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs a signal for one thread")
+def test_shutdown_still_waits_for_workers_after_ctrl_c(start_pool):
+    script = """
+        import contextlib
+
+        @contextlib.contextmanager
+        def slow_to_leave():
+            yield
+            wait_until_blocked()
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            interrupted.wait()
+            wait_until_blocked()
+            left.append(True)
+
+        interrupted, left = threading.Event(), []
+        pool = make(1, worker_context=slow_to_leave)
+        pool.submit(int).result()
+        with contextlib.suppress(KeyboardInterrupt):
+            pool.shutdown()
+        interrupted.set()
+        pool.shutdown()
+        say(left)
+    """
+    assert start_pool(script).finish() == ["[True]"]
+
+
+def test_a_thread_that_runs_out_of_memory_as_it_begins_still_serves(start):
+    script = """
+        def fail(thread):
+            raise MemoryError
+
+        threading.Thread._bootstrap_inner = fail
+        with make() as pool:
+            say(pool.submit(later(0.001, abs), -7).result())
+        say(pool.stats().workers)
+    """
+    assert start(script).finish() == ["0", "7"]
+
+
+@pytest.mark.parametrize("error", ["RuntimeError", "NotImplementedError", "ValueError"])
+def test_a_handlers_error_during_a_threads_start_reaches_the_caller(start, error):
+    script = f"""
+        pool, gate = make(), threading.Event()
+        occupy_one(pool, gate)
+
+        def handler(_number, _frame):
+            raise {error}("from the handler")
+
+        signal.signal(signal.SIGINT, handler)
+        start = threading.Thread.start
+        threading.Thread.start = lambda thread: signal.raise_signal(signal.SIGINT)
+        try:
+            pool.submit(say, "accepted")
+        except {error} as error:
+            say(error)
+        threading.Thread.start = start
+        gate.set()
+    """
+    assert start(script).finish() == ["accepted", "from the handler"]
