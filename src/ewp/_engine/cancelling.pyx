@@ -3,6 +3,8 @@
 cdef enum:
     STALE_ENTRIES_TOLERATED = 1024
 
+cdef object VACANT = object()
+
 
 cdef void count_cancelled(Hub* hub, int64_t jobs) noexcept:
     hub.counts.taken.add(jobs)
@@ -31,7 +33,7 @@ cdef int quiesce(Engine engine) except -1:
 
 cdef tuple cancel_all(Engine engine, bint interrupt):
     cdef Hub* hub = &engine.hub
-    cdef list unstarted = [], running, claimed = [], spared = []
+    cdef list unstarted = [], running, claimed = [VACANT], spared = [VACANT]
     # First claim everything while no job can start; only then run callbacks and finalizers.
     cdef PyObject* before = step_inside(engine)
     hub.attention.add(ONE_DRAIN)
@@ -48,10 +50,11 @@ cdef tuple cancel_all(Engine engine, bint interrupt):
                 release(hub, 1)
             elif type(thing) is Task:
                 (<Task>thing).finish_withdrawal()
-            else:
+            elif thing is not VACANT:
                 finish_cancelling(engine, thing)
         for thing in spared:
-            (<Task>thing).wake()
+            if thing is not VACANT:
+                (<Task>thing).wake()
         role().inside = before
         summon_quietly(engine)
     if interrupt:
@@ -59,6 +62,13 @@ cdef tuple cancel_all(Engine engine, bint interrupt):
             (<Job>job).signal()
     raise_deferred()
     return unstarted, list(dict.fromkeys(running))
+
+
+cdef inline int keep_vacancy(list things) except -1:
+    """A job is claimed only once there is a place to note it, as that may take memory."""
+    if things[-1] is not VACANT:
+        things.append(VACANT)
+    return 0
 
 
 cdef int claim_all(Engine engine, bint interrupt, list unstarted, list running,
@@ -70,17 +80,12 @@ cdef int claim_all(Engine engine, bint interrupt, list unstarted, list running,
     cdef set seen = set()
     cdef bint all_listed
     while True:
+        keep_vacancy(claimed)
+        keep_vacancy(spared)
         entry = pop_fairly(hub, 0)
         if entry:
             try:
-                task = task_of(<FutureCore>target_of(entry)) if (
-                    kind_of(entry) == WITH_TASK
-                ) else None
-                if task is not None and began_elsewhere(task):
-                    task.unqueue()  # the loop below sees to it
-                    spared.append(task)
-                else:
-                    claim_for_cancelling(engine, entry, unstarted, claimed)
+                claim_for_cancelling(engine, entry, unstarted, claimed, spared)
             finally:
                 drop_entry(entry)
             continue
@@ -92,9 +97,10 @@ cdef int claim_all(Engine engine, bint interrupt, list unstarted, list running,
                 if began and not interrupt:
                     running.append(task)
                     continue
+                keep_vacancy(claimed)
                 withdrawal = task.withdraw(True, interrupt)
                 if withdrawal == WITHDRAWN:
-                    claimed.append(task)
+                    claimed[-1] = task
                 if withdrawal != GONE:
                     (running if began or withdrawal == IN_PROGRESS else unstarted).append(task)
         if (all_listed and ready(&hub.counts) <= 0) or hub.attention.get() & FORKED:
@@ -102,25 +108,30 @@ cdef int claim_all(Engine engine, bint interrupt, list unstarted, list running,
         nap_detached(MICROSECOND)  # a job has been admitted and is about to appear
 
 
-cdef int claim_for_cancelling(Engine engine, Entry entry, list unstarted, list claimed) except -1:
+cdef int claim_for_cancelling(Engine engine, Entry entry, list unstarted,
+                              list claimed, list spared) except -1:
     cdef PyObject* target = target_of(entry)
     cdef Kind kind = kind_of(entry)
+    cdef Task task
     if kind == TICKET:
         return cancel_items(<Stream>target, unstarted, True)
     if kind == WITH_TASK:
         task = task_of(<FutureCore>target)
-        if task is not None and task.withdraw(False, False) == WITHDRAWN:
-            claimed.append(task)
+        if task is not None and delegation_of(task) is not None:
+            task.unqueue()  # it may have begun, which the caller finds out
+            spared[-1] = task
+        elif task is not None and task.withdraw(False, False) == WITHDRAWN:
+            claimed[-1] = task
             unstarted.append(task)
         return 0
     if kind == WITH_FUTURE and not move_phase(<FutureCore>target, PENDING, WAS_CANCELLED):
         return 0
     count_cancelled(&engine.hub, 1)
     if kind == WITH_FUTURE:
-        claimed.append(<object>target)
+        claimed[-1] = <object>target
         unstarted.append(job_from((<FutureCore>target).packed))
     else:
-        claimed.append(None)
+        claimed[-1] = None
         unstarted.append(job_for(<object>target, ()) if kind == BARE else job_from(<Packed*>target))
     return 0
 

@@ -197,7 +197,7 @@ cdef class Clock:
     cdef int start_serving(self) except -1:
         with self.start_lock:
             if not self.served:
-                claims = []
+                claims = [None]
                 thread_class("ewp-timers", self._serve, claims).start()
                 self.claim_service(claims)
         return 0
@@ -205,12 +205,12 @@ cdef class Clock:
     cdef bint claim_service(self, list claims) except -1:
         """Both the starter and its thread ask; the first decides whether the thread is needed."""
         with cython.critical_section(self):
-            if not claims:
+            if claims[0] is None:
                 self.lock.acquire()
                 needed = not self.served
                 self.served = True
                 self.lock.release()
-                claims.append(needed)
+                claims[0] = needed
             return claims[0]
 
     def _serve(self, list claims):

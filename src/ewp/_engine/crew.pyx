@@ -28,7 +28,8 @@ cdef struct Hub:
     Word workers  # threads, the starting and the abandoned included
     Word starting  # threads that may yet fail to start
     Word abandoned  # workers in a call that has timed out
-    Word stalled  # workers that wait for a job of this pool
+    Word stalled  # waits of workers for a job of this pool
+    Word held_up  # workers that are stalled, abandoned or both
     Word urgent  # jobs in NORMAL_LANE that a stalled worker may depend on
     Word lingering  # workers in the callbacks of a job that has ended
     Word sprinter  # the worker, if any, that gets through tiny jobs best alone
@@ -95,8 +96,7 @@ cdef inline int64_t worker_limit(Hub* hub) noexcept nogil:
 
 cdef inline bint deadlocked(Hub* hub, int64_t workers) noexcept nogil:
     """All of these workers wait, perhaps for a job that needs one more."""
-    cdef int64_t stalled = hub.stalled.get()
-    return (stalled and stalled + hub.abandoned.get() >= workers
+    return (hub.stalled.get() and hub.held_up.get() >= workers
             and (hub.in_side_lanes.get() or hub.urgent.get()))
 
 

@@ -48,9 +48,13 @@ cdef int delegate(Task task, object future) except -1:
     return 0
 
 
-cdef bint began_elsewhere(Task task) except -1:
+cdef inline object delegation_of(Task task):
     with cython.critical_section(task):
-        future = task.delegated
+        return task.delegated
+
+
+cdef bint began_elsewhere(Task task) except -1:
+    future = delegation_of(task)
     return future is not None and (future.running() or future.done())
 
 

@@ -55,7 +55,7 @@ cdef bint run_child(Worker worker, FutureCore future) except -1:
 
 cdef int promote(Worker worker, FutureCore future) except -1:
     """Give a queued child a second entry, ahead of jobs that might wait as its parent does."""
-    if worker.engine.drop_in or worker.is_stray():
+    if worker.engine.drop_in:
         return 0
     cdef Kind kind = WITH_FUTURE if task_of(future) is None else WITH_TASK
     if phase_of(future) != PENDING:
@@ -68,21 +68,33 @@ cdef int promote(Worker worker, FutureCore future) except -1:
     return 0
 
 
+cdef inline void hold_up(Worker worker) noexcept:
+    if worker.hold_ups.add(1) == 1:
+        worker.hub.held_up.add(1)
+
+
+cdef inline void end_hold_up(Worker worker) noexcept:
+    if worker.hold_ups.add(-1) == 0:
+        worker.hub.held_up.add(-1)
+
+
 cdef void stall(Worker worker) noexcept:
     worker.step_aside()
-    if not worker.engine.drop_in and worker.stalls.add(1) == 1:
+    if not worker.engine.drop_in:
         worker.hub.stalled.add(1)
+        hold_up(worker)
     summon_quietly(worker.engine)
 
 
 cdef void unstall(Worker worker) noexcept:
-    if not worker.engine.drop_in and worker.stalls.add(-1) == 0:
+    if not worker.engine.drop_in:
         worker.hub.stalled.add(-1)
+        end_hold_up(worker)
 
 
 cdef bint wait_stalled(Worker worker, Bell bell, int64_t deadline) except -1:
     """Wait on `bell`. `worker` is this thread's if it waits for its own pool, or else None."""
-    if worker is None or worker.is_stray():
+    if worker is None:
         return bell.wait(deadline)
     cdef bint in_finalizer = not worker.frame  # or a callback: either way it would pass for free
     worker.hub.lingering.add(in_finalizer)

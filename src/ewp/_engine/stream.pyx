@@ -302,16 +302,15 @@ cdef int cancel_items(Stream stream, list unstarted, bint has_ticket) except -1:
     cdef int64_t index
     stream.lock.acquire()
     cdef int64_t first = stream.claimed, count = stream.fed - first
+    # Without memory for this the items are leaked, which is better than leaving them unsettled.
     cdef PyObject** items = <PyObject**>malloc(max(count, 1) * sizeof(PyObject*))
-    if not items:
-        stream.lock.release()
-        raise MemoryError
     if has_ticket:
         stream.ticket = NO_TICKET
     hub.counts.gate.add((stream.fed - stream.admitted) << GATE_SHIFT)
     count_cancelled(hub, count)
     for index in range(count):
-        items[index] = stream.cells[(first + index) & stream.mask]
+        if items:
+            items[index] = stream.cells[(first + index) & stream.mask]
         stream.cells[(first + index) & stream.mask] = NULL
     stream.claimed = stream.admitted = stream.fed
     for index in range(count):
@@ -321,6 +320,8 @@ cdef int cancel_items(Stream stream, list unstarted, bint has_ticket) except -1:
     if ring:
         stream.bell.ring()
     release(hub, count)
+    if not items:
+        raise MemoryError
     try:
         for index in range(count if unstarted is not None else 0):
             item = <object>items[index]

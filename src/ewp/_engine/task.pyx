@@ -305,6 +305,7 @@ cdef class Task(Job):
         stray = <PyObject*><intptr_t>worker.stray.clear_bits(-1)
         future = <FutureCore>checked(stray)
         settle_quietly(future)
+        end_hold_up(worker)
         worker.hub.abandoned.add(-1)
         shed_excess(worker.hub)
         return False
@@ -323,6 +324,7 @@ cdef class Task(Job):
             if self.phase == CALLING:
                 self.worker.stray.set(<intptr_t>retained(<PyObject*>stray))
                 self.engine.hub.abandoned.add(1)
+                hold_up(self.worker)
                 self.stray, self.worker, self.context = stray, None, None
             was_queued = self.phase == QUEUED
             self.phase = STEPPING

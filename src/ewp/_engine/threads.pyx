@@ -67,10 +67,14 @@ class Thread(threading.Thread):
         try:
             stdlib_thread._bootstrap(self)
         except Exception:
-            if hasattr(self, "_target"):  # `run` deletes it
-                self._target(*self._args)
+            pass
+        try:
+            run_once(self)
         finally:
             settle_quietly(ended)
+
+    def run(self):
+        run_once(self)
 
     def await_start(self):
         """Polls, since Ctrl-C inside `Event.wait` can leave the event locked against the thread."""
@@ -100,6 +104,14 @@ class Thread(threading.Thread):
 
 
 cdef object thread_class = Thread
+
+
+cdef int run_once(object thread) except -1:
+    target, args = thread._target, thread._args
+    thread._target = thread._args = None
+    if target is not None:
+        target(*args)
+    return 0
 
 
 cdef bint has_ended(object thread) except -1:

@@ -28,7 +28,7 @@ cdef class Worker:
     cdef Lock guard  # held while a frame is taken or left, and by whoever reads the frames
     cdef Frame* frame
     cdef Word stray  # PyObject*, owned: the Future that stands for its timed-out call
-    cdef Word stalls
+    cdef Word hold_ups  # its stalls, and its timed-out call
     cdef Word retired
     # The rest is the thread's own.
     cdef bint searching, kept
