@@ -383,3 +383,39 @@ def test_the_etl_example(tmp_path):
     assert "19,980 rows loaded, 20 set aside" in run.stdout
     assert len(rejects.read_text().splitlines()) == 21
     assert "100%" in run.stderr and "Traceback" not in run.stderr
+
+
+@pytest.mark.parametrize("kind", [ewp.Pool, ewp.ThreadPoolExecutor])
+def test_a_job_starts_after_the_items_of_an_earlier_map(kind, gate):
+    order, started, fed = [], threading.Event(), threading.Event()
+
+    def note(number):
+        started.set()
+        assert fed.wait(PATIENCE)
+        order.append(number)
+
+    def numbers():
+        yield from (0, 1)
+        gate.set()
+        assert started.wait(PATIENCE)
+        yield from (2, 3)
+
+    with kind(1) as pool:
+        occupy(pool, gate, 1)
+        pool.map(note, numbers())
+        pool.submit(order.append, "last")
+        fed.set()
+    assert order == [0, 1, 2, 3, "last"]
+
+
+def test_an_endless_imap_starves_no_other_producer(make_pool, gate):
+    pool = make_pool(1, capacity=1)
+    results = pool.imap(time.sleep, itertools.repeat(0.001))
+    next(results)
+    reader = threading.Thread(target=any, args=((gate.is_set() for _ in results),))
+    reader.start()
+    try:
+        assert pool.submit_within(PATIENCE, identity, 7).result(PATIENCE) == 7
+    finally:
+        gate.set()
+        reader.join()

@@ -220,7 +220,7 @@ async def shutdown(
     began = monotonic()
     if cancel_futures:
         supervisor.engine.close()
-        supervisor.unclaimed.append(supervisor.engine.cancel_all(False)[0])
+        supervisor.engine.cancel_all(False, supervisor.unclaimed)
     supervisor.close()
     try:  # the spare thread only waits, so it never holds leftovers that nobody will take
         await outcome_of(stand_in(supervisor.wait, timeout))

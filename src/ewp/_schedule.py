@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextvars import copy_context
-from operator import is_
 
 from ewp import _checks
 from ewp._core import Call
@@ -11,11 +10,12 @@ from ewp._errors import Duplicate, PoolClosed, log_failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import concurrent.futures
     from collections.abc import Callable
     from typing import Any, Self
 
     from ewp._checks import Duration
-    from ewp._core import Future, Job, Timer
+    from ewp._core import Future, Timer
     from ewp._supervisor import Supervisor
 
 _LONGEST = 1e9  # seconds; as good as never
@@ -47,6 +47,7 @@ class Schedule:
         self._due = self._now()
         self._timer: Timer | None = None
         self._turn: Future[object] | None = None
+        self._stray: concurrent.futures.Future[Any] | None = None
         supervisor.schedules[self] = None
         try:
             if self._engine.closed:
@@ -96,7 +97,7 @@ class Schedule:
     def _begin_turn(self) -> None:
         if not self.active:
             return
-        if any(map(self._is_own, self._engine.strays())):  # a turn timed out, but still runs
+        if self._stray is not None and not self._stray.done():  # a turn timed out, but still runs
             self._set_timer()
             return
         call = self._call
@@ -115,16 +116,10 @@ class Schedule:
                 self.cancel()
 
     def _end_turn(self, turn: Future[object]) -> None:
-        self._turn = None
+        self._turn, self._stray = None, turn._stray
         error = None if turn.cancelled() else turn.exception()
         failed = error is not None and not isinstance(error, Duplicate)
         if error is not None and failed and self._supervisor._on_error is None:
             log_failure(error, self._call.name)
         if self.active:
             self._set_timer()
-
-    def _is_own(self, job: Job) -> bool:
-        call = self._call
-        ours = (call.fn, *call.args, *call.kwargs.values())
-        theirs = (job.fn, *job.args, *job.kwargs.values())
-        return len(ours) == len(theirs) and all(map(is_, ours, theirs))

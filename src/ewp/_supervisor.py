@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
     from ewp._control import ControlLoop
-    from ewp._core import CancelToken, Clock, Job, Submitter, Worker
+    from ewp._core import CancelToken, Clock, Job, Submitter, Timer, Worker
     from ewp._schedule import Schedule
     from ewp._stats import Stats
 
@@ -77,6 +77,7 @@ class Supervisor:
         if least:
             self.engine.set_bounds(least, most, most)
         self.unclaimed: list[list[Job]] = []
+        self._timers: list[Timer] = []  # of shutdowns that nobody waits for
         if (pool := self._pool()) is not None:
             pool._attach(self.engine)
 
@@ -102,11 +103,14 @@ class Supervisor:
         )
 
     def resize(self, bounds: tuple[int, int]) -> None:
-        self.bounds = least, most = bounds
-        if self.control is None:
-            self.engine.set_bounds(least, most, most)
-        else:
+        self.bounds = bounds
+        if self.control is not None:
             self.control.apply()
+            return
+        applied = None
+        while applied != self.bounds:  # once more if another resize came between
+            applied = least, most = self.bounds
+            self.engine.set_bounds(least, most, most)
 
     def report(self, error: BaseException, job: Job | None) -> None:
         if self._on_error is not None:
@@ -135,6 +139,7 @@ class Supervisor:
         finally:
             if self.control is not None:
                 self.control.stop_if_unneeded()
+            self._drop_needless_timers()
 
     def _serve(self, worker: Worker) -> None:
         if self._worker_context is None:
@@ -194,14 +199,12 @@ class Supervisor:
 
     def interrupt(self) -> None:
         """After Ctrl-C: nothing more starts, but exit still waits for what is running."""
-        self.unclaimed.append(self._cancel_everything().unstarted)
+        self._cancel_everything(self.unclaimed)
 
     def give_up(self) -> None:
         """Terminate where there is no caller to take the leftovers."""
         self.timed_out = True
-        leftovers = self._cancel_everything()
-        self.unclaimed.append(leftovers.unstarted)
-        if leftovers:
+        if leftovers := self._cancel_everything(self.unclaimed):
             logger.warning("%s did not shut down in time: %s", self.name, leftovers)
         self._terminate([])
 
@@ -212,14 +215,15 @@ class Supervisor:
         self.engine.stop_waiting()
         return leftovers
 
-    def _cancel_everything(self) -> Leftovers:
+    def _cancel_everything(self, unclaimed: list[list[Job]] | None = None) -> Leftovers:
         self.engine.close(True)
-        leftovers = Leftovers(*self.engine.cancel_all(True))
+        leftovers = Leftovers(*self.engine.cancel_all(True, unclaimed))
         self.close(seal=True)  # again, as the idle workers can now go
         return leftovers
 
     def _with_unclaimed(self, leftovers: Leftovers) -> Leftovers:
         """Each cancelled job is handed back once, so that no two callers save it."""
+        self.engine.await_cancelling()
         try:
             while True:
                 leftovers.unstarted[:0] = self.unclaimed.pop()
@@ -247,4 +251,10 @@ class Supervisor:
             if (alive := supervisor()) is not None and not alive.engine.drained:
                 errand(alive.give_up)
 
-        self.engine.clock.call_later(timeout, expire)
+        self._timers.append(self.engine.clock.call_later(timeout, expire))
+        self._drop_needless_timers()
+
+    def _drop_needless_timers(self) -> None:
+        if self._timers and self.engine.drained:
+            for timer in self._timers:
+                timer.cancel()

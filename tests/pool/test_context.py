@@ -8,7 +8,7 @@ import weakref
 import pytest
 
 import ewp
-from support import PATIENCE, eventually, identity, occupy, run_script
+from support import PATIENCE, eventually, identity, occupy, run_script, throw
 
 user = contextvars.ContextVar("user", default="nobody")
 
@@ -176,3 +176,14 @@ def test_interrupting_a_future_fires_only_its_own_token(pool, gate):
     future.interrupt()
     eventually(future.cancelled)
     assert other.running()
+
+
+@pytest.mark.parametrize("fn", [throw, ewp.retry(1)(throw)], ids=["plain", "wrapped"])
+def test_on_error_sees_the_failed_jobs_context(make_pool, gate, fn):
+    seen = []
+    pool = make_pool(1, on_error=lambda *_: seen.append(user.get()))
+    as_user("first", occupy, pool, gate, 1)
+    as_user("second", pool.submit, fn, ValueError())
+    gate.set()
+    assert pool.join(PATIENCE)
+    assert seen == ["second"]

@@ -1,5 +1,6 @@
 """join, shutdown and terminate."""
 
+import contextlib
 import gc
 import pickle
 import sys
@@ -207,3 +208,39 @@ def test_a_dropped_pool_finishes_its_jobs_and_goes(gate):
     assert not thread.is_alive()
     gc.collect()
     assert [reference() for reference in references] == [None, None]
+
+
+def test_shutdown_hands_back_what_a_timer_is_still_cancelling(make_pool, gate):
+    stop, cancelling = ewp.CancelToken(), threading.Event()
+    pool = make_pool(stop_on=stop, shutdown_timeout=0)
+    future = pool.submit_after(3600, noop)
+    future.add_done_callback(lambda _: (cancelling.set(), gate.wait(PATIENCE)))
+    stop.cancel()
+    assert cancelling.wait(PATIENCE)
+    assert calls(pool.shutdown().unstarted) == [(noop, (), {})]
+
+
+def test_terminate_misses_no_job_that_is_being_delayed(make_pool):
+    def produce(pool, futures):
+        with contextlib.suppress(ewp.PoolClosed):
+            for _ in range(2000):
+                futures.append(pool.submit_after(3600, noop))
+
+    for _ in range(20):
+        pool, futures = make_pool(capacity=None), []
+        producers = [threading.Thread(target=produce, args=(pool, futures)) for _ in range(4)]
+        for producer in producers:
+            producer.start()
+        leftovers = pool.terminate()
+        for producer in producers:
+            producer.join()
+        assert len(leftovers.unstarted) == len(futures)
+
+
+def test_a_stopped_pool_leaves_no_timer(make_pool, clock, gate):
+    pool = make_pool(clock=clock)
+    occupy(pool, gate, 1)
+    pool.shutdown(wait=False, timeout=3600)
+    gate.set()
+    pool.shutdown()
+    assert clock.pending == 0

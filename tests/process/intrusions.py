@@ -104,6 +104,10 @@ class Trial:
         self.check()
 
     def check(self):
+        self.check_settled()
+        assert KIND != "Pool" or not self.pool.stats().failed  # the drop-in counts duplicates
+
+    def check_settled(self):
         if KIND == "Pool":
             self.pool.resume()
         assert not futures.wait(self.futures, PATIENCE / 4).not_done, self.pool.stats()
@@ -114,7 +118,6 @@ class Trial:
         self.pool.shutdown()
         assert_balanced(self.pool)
         assert self.pool.stats().workers == 0
-        assert KIND != "Pool" or not self.pool.stats().failed  # the drop-in counts duplicates
         assert len(set(self.runs)) == len(self.runs)
         for fn in (self.keyed, self.unique, self.limited):  # no key is left held
             eventually(lambda fn=fn: is_free(fn), PATIENCE / 4)

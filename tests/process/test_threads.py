@@ -86,3 +86,21 @@ def test_a_handlers_error_during_a_threads_start_reaches_the_caller(start, error
         gate.set()
     """
     assert start(script).finish() == ["accepted", "from the handler"]
+
+
+def test_a_handler_may_shut_down_while_the_timer_thread_starts(start_pool):
+    script = """
+        pool = make(min_workers=1)
+        pool.start()
+        signal.signal(signal.SIGINT, lambda *_: pool.shutdown())
+        start = threading.Thread.start
+
+        def start_after_a_signal(thread):
+            threading.Thread.start = start
+            signal.raise_signal(signal.SIGINT)
+            start(thread)
+
+        threading.Thread.start = start_after_a_signal
+        say(pool.submit_after(0.001, abs, -7).result())
+    """
+    assert start_pool(script).finish() == ["7"]

@@ -1,6 +1,6 @@
 # Long runs of what the tests run briefly. docs/guarantees.md says what each shows.
 
-.PHONY: stress soak exits
+.PHONY: stress soak exits allocations
 
 stress: $(VENV)/has-ewp $(VENV)/has-test
 	PYTHONPATH=tests $(BIN)/python -m stress.rounds $(ARGS)
@@ -10,3 +10,6 @@ soak: $(VENV)/has-ewp $(VENV)/has-test
 
 exits: $(VENV)/has-ewp $(VENV)/has-test
 	PYTHONPATH=tests $(BIN)/python -m stress.exits $(ARGS)
+
+allocations: $(VENV)/has-ewp $(VENV)/has-test
+	PYTHONPATH=tests $(BIN)/python -m stress.allocations

@@ -31,7 +31,7 @@ cdef int quiesce(Engine engine) except -1:
     return 0
 
 
-cdef tuple cancel_all(Engine engine, bint interrupt):
+cdef tuple cancel_all(Engine engine, bint interrupt, list unclaimed):
     cdef Hub* hub = &engine.hub
     cdef list unstarted = [], running, claimed = [VACANT], spared = [VACANT]
     # First claim everything while no job can start; only then run callbacks and finalizers.
@@ -42,7 +42,11 @@ cdef tuple cancel_all(Engine engine, bint interrupt):
             nap_detached(MICROSECOND)
         quiesce(engine)
         running = running_jobs(engine, NULL, interrupt, False)
-        claim_all(engine, interrupt, unstarted, running, claimed, spared)
+        try:
+            claim_all(engine, interrupt, unstarted, running, claimed, spared)
+        finally:
+            if unclaimed is not None:
+                unclaimed.append(unstarted)
     finally:
         hub.attention.add(-ONE_DRAIN)
         for thing in claimed:
@@ -113,8 +117,9 @@ cdef int claim_for_cancelling(Engine engine, Entry entry, list unstarted,
     cdef PyObject* target = target_of(entry)
     cdef Kind kind = kind_of(entry)
     cdef Task task
-    if kind == TICKET:
-        return cancel_items(<Stream>target, unstarted, True)
+    if is_ticket(entry):
+        hand_in_ticket(<Stream>target, kind)
+        return cancel_items(<Stream>target, unstarted)
     if kind == WITH_TASK:
         task = task_of(<FutureCore>target)
         if task is not None and delegation_of(task) is not None:
@@ -148,7 +153,7 @@ cdef bint is_stale(Entry entry) noexcept nogil:
         return (<FutureCore>target).state.get() & PHASE != PENDING
     if kind_of(entry) == WITH_TASK:
         return is_done(target)
-    return kind_of(entry) == TICKET and (<Stream>target).spent.get()
+    return is_ticket(entry) and (<Stream>target).spent.get()
 
 
 cdef void tidy(Engine engine, bint shrink) noexcept:

@@ -39,8 +39,12 @@ cdef inline int64_t pushed(Counters* counts) noexcept nogil:
     return counts.gate.get() >> GATE_SHIFT
 
 
+cdef inline int64_t jobs_run(Counters* counts) noexcept nogil:
+    return counts.ended[<int>COMPLETED].get() + counts.ended[<int>FAILED].get()
+
+
 cdef inline int64_t processed(Counters* counts) noexcept nogil:
-    return (counts.ended[<int>COMPLETED].get() + counts.ended[<int>FAILED].get()
+    return (jobs_run(counts)
             + counts.ended[<int>CANCELLED].get() + counts.ended[<int>DISCARDED].get())
 
 

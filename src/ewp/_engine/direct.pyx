@@ -37,12 +37,15 @@ cdef int inherit(Task task, ThreadRole* me) except -1:
     """The call is made inside a job, perhaps by a plain decorator between two wrappers."""
     cdef Job outer = running_job()
     task.clock = (<Task>me.task).clock if me.task else (<Worker>me.worker).engine.clock
+    task.patron = None if not me.task else (<Task>me.task).patron
+    if task.patron is None and me.worker:
+        task.patron = <Worker>me.worker
     if outer is None:
         return 0
     task.resource, task.attempt = outer.resource, outer.attempt
     if me.task:
         task.caller = <Task>me.task
-        if task.caller.stepper == me and outer.timed_out:
+        if me.calling != me.task and outer.timed_out:
             return 0  # steps that deal with a timeout are not under it
     task.outer = outer
     return 0
@@ -78,13 +81,13 @@ cdef int block(Task task) except -1:
     cdef Worker worker = None
     cdef FutureCore future = task.awaited if isinstance(task.awaited, FutureCore) else None
     if future is not None and future.home is not None:
-        worker = own_worker(future.home)
+        worker = waiting_worker(future.home)
         if worker is not None:
             promote(worker, future)
         if spin_detached(&future.home.patience, is_done, <void*>future, 0):
             return 0
-    elif future is not None and role().worker:
-        worker = <Worker>role().worker  # a key, perhaps held by a job in this worker's queue
+    elif future is not None:
+        worker = task.patron  # a key, perhaps held by a job in this worker's queue
     cdef int64_t began = now()
     wait_stalled(worker, task.bell, NEVER)
     if future is not None and future.home is not None:
@@ -107,7 +110,7 @@ cdef bint call_here(Task task, Call call) except -1:
     if aside:
         wait_for(task, stand_in(task._make_aside, call))
         return True
-    take_result(task, call.make())
+    take_result(task, make_call(task, call))
     with cython.critical_section(task):
         task.phase = STEPPING
     return True

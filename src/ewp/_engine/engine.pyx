@@ -6,6 +6,7 @@ cdef enum Kind:  # the low bits of an Entry; the rest is a pointer that the entr
     WITH_FUTURE = 2
     WITH_TASK = 3  # also points at a future
     TICKET = 4  # stands for the unclaimed items of a Stream
+    FRONT_TICKET = 5  # the same, for those that have had their wait in NORMAL_LANE
     KIND = 7
 
 
@@ -15,6 +16,10 @@ cdef inline Entry entry_for(void* pointer, Kind kind) noexcept nogil:
 
 cdef inline Kind kind_of(Entry entry) noexcept nogil:
     return <Kind>(entry & <Entry>KIND)
+
+
+cdef inline bint is_ticket(Entry entry) noexcept nogil:
+    return kind_of(entry) >= TICKET
 
 
 cdef inline PyObject* target_of(Entry entry) noexcept nogil:
@@ -190,12 +195,18 @@ cdef class Engine:
         """As `submit`, `delay` seconds from now."""
         return accept_call(self, fn, args, kwargs, NEVER, nanoseconds(delay), overfill)
 
-    def cancel_all(self, bint interrupt):
+    def cancel_all(self, bint interrupt, list unclaimed=None):
         """Cancel what is not running and, with `interrupt`, the tokens of what is.
 
-        Returns the lists of both.
+        Returns the lists of both. The first joins `unclaimed` before any callback runs.
         """
-        return cancel_all(self, interrupt)
+        return cancel_all(self, interrupt, unclaimed)
+
+    def await_cancelling(self):
+        """Wait until what other threads are cancelling has been listed."""
+        while self.hub.attention.get() >= ONE_DRAIN and not (role().inside or self.home.forked):
+            nap_detached(MICROSECOND)
+            PyErr_CheckSignals()
 
     def strays(self):
         """Jobs whose call has timed out and not yet returned."""
@@ -250,6 +261,8 @@ cdef bint is_inside(Engine engine) noexcept:
     cdef ThreadRole* me = role()
     if me.inside == <PyObject*>engine:
         return True
+    if me.task and (<Task>me.task).acts_for(engine.home):
+        return not (<Task>me.task).timed_out
     return me.worker and (<Worker>me.worker).engine is engine and not (<Worker>me.worker).is_stray()
 
 

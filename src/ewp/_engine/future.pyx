@@ -157,6 +157,7 @@ class Future(FutureCore, stdlib.Future):
     """The outcome of a job: a `concurrent.futures.Future` that can also be awaited."""
 
     __module__ = "ewp"
+    _stray = None  # a future for a call of its job that has outlasted a time limit
 
     def __await__(self):
         from ewp._asyncio import outcome_of
@@ -289,7 +290,7 @@ cdef bint await_done(FutureCore future, int64_t deadline) except -1:
     if began >= deadline:
         return False
     cdef Home home = future.home
-    cdef Worker worker = own_worker(home)
+    cdef Worker worker = waiting_worker(home)
     if worker is not None:
         if deadline == NEVER and run_child(worker, future):
             return True

@@ -14,13 +14,25 @@ cdef inline Worker own_worker(Home home):
     return None
 
 
+cdef inline Worker waiting_worker(Home home):
+    """The worker of that pool which a wait on this thread holds up, if any."""
+    cdef PyObject* task = role().task
+    if task and (<Task>task).acts_for(home):
+        return (<Task>task).patron
+    return own_worker(home)
+
+
+cdef inline bint is_own(Worker worker) noexcept:
+    return <PyObject*>worker == role().worker
+
+
 cdef bint run_nested(Worker worker, FutureCore future, Stream stream) noexcept:
     """Run the future's job, or the stream's next item, here and now if nobody else can."""
     cdef Hub* hub = worker.hub
     cdef Frame frame
     cdef bint claimed = False
-    if (worker.engine.drop_in or worker.depth == DEEPEST_NESTING or worker.is_stray()
-            or not worker.frame or not saturated(hub)):
+    if (not is_own(worker) or worker.engine.drop_in or worker.depth == DEEPEST_NESTING
+            or worker.is_stray() or not worker.frame or not saturated(hub)):
         return False
     clear_frame(&frame)
     worker.guard.acquire()
@@ -79,7 +91,8 @@ cdef inline void end_hold_up(Worker worker) noexcept:
 
 
 cdef void stall(Worker worker) noexcept:
-    worker.step_aside()
+    if is_own(worker):
+        worker.step_aside()
     if not worker.engine.drop_in:
         worker.hub.stalled.add(1)
         hold_up(worker)
@@ -93,10 +106,11 @@ cdef void unstall(Worker worker) noexcept:
 
 
 cdef bint wait_stalled(Worker worker, Bell bell, int64_t deadline) except -1:
-    """Wait on `bell`. `worker` is this thread's if it waits for its own pool, or else None."""
+    """Wait on `bell`. `worker` is the one that the wait holds up in its own pool, or None."""
     if worker is None:
         return bell.wait(deadline)
-    cdef bint in_finalizer = not worker.frame  # or a callback: either way it would pass for free
+    # Or in a callback: either way it would pass for free.
+    cdef bint in_finalizer = is_own(worker) and not worker.frame
     worker.hub.lingering.add(in_finalizer)
     stall(worker)
     try:

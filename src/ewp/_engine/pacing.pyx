@@ -103,7 +103,7 @@ cdef inline void end_stand_by(Worker worker) noexcept:
 
 
 cdef int64_t progress_to_expect(Worker worker) noexcept nogil:
-    """How many jobs must start during a nap for this worker to be of no use. 0: it is needed."""
+    """How many jobs must end during a nap for this worker to be of no use. 0: it is needed."""
     cdef Hub* hub = worker.hub
     cdef int64_t sprinter = hub.sprinter.get(), running
     if hub.attention.get() or sprinter == <intptr_t><PyObject*>worker:
@@ -119,12 +119,12 @@ cdef int64_t progress_to_expect(Worker worker) noexcept nogil:
 cdef void stand_by(Worker worker) noexcept nogil:
     """As the searcher, detached, stay out of the others' way while they keep their speed."""
     cdef Hub* hub = worker.hub
-    cdef int64_t taken, offered, expected = progress_to_expect(worker)
+    cdef int64_t ran, offered, expected = progress_to_expect(worker)
     cdef int excuses = 0
     while expected:
-        taken, offered = hub.counts.taken.get(), pushed(&hub.counts)
+        ran, offered = jobs_run(&hub.counts), pushed(&hub.counts)
         nap(STAND_BY_TIME)
-        if hub.counts.taken.get() - taken >= expected:
+        if jobs_run(&hub.counts) - ran >= expected:
             excuses = 0
         elif PARALLEL or pushed(&hub.counts) - offered < expected or excuses == 8:
             hub.brisk.set(False)

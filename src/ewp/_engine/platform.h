@@ -124,6 +124,7 @@ struct Lock {
 struct ThreadRole {
     PyObject *worker;  // borrowed: the Worker that this thread is
     PyObject *task;    // owned: the Task whose steps or call it is in
+    PyObject *calling; // borrowed: the Task whose call, and not steps, it is in
     PyObject *inside;  // borrowed: an Engine that cannot drain until this thread returns
     int launching;     // it is starting a worker, so a signal handler must not wait for that
 };

@@ -20,6 +20,7 @@ cdef extern from "platform.h" namespace "ewp" nogil:
     ctypedef struct ThreadRole:
         PyObject* worker
         PyObject* task
+        PyObject* calling
         PyObject* inside
         int launching
 

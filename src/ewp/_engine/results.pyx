@@ -120,7 +120,7 @@ cdef class Results:
         self.closed.set_bits(1)
         if stream.engine.home.forked:
             return
-        cancel_items(stream, None, False)
+        cancel_items(stream, None)
         if stream.futures:
             for future in reversed(stream.futures.copy().values()):  # so that none inherits a key
                 if isinstance(future, FutureCore):
@@ -130,8 +130,8 @@ cdef class Results:
         elif stream.done.get() < stream.fed:
             interrupt_running(stream.engine, <PyObject*>stream)
         if self.busy.swap_if(0, 1):  # otherwise the reader does this, once it notices
-            cancel_items(stream, None, False)  # any that the reader fed in the meantime
-            if not stream.spent.set_bits(1) and stream.ticket != NO_TICKET:
+            cancel_items(stream, None)  # any that the reader fed in the meantime
+            if not stream.spent.set_bits(1) and (stream.has_ticket or stream.has_front_ticket):
                 note_stale_entry(stream.engine)
             self.source = self.source_error = self.pool = None
             while has_outcome(<void*>stream):

@@ -2,6 +2,7 @@
 
 cdef enum:
     MOST_THREADS_AT_ONCE = 16
+    MOST_ERRANDS = 1024  # threads start only while errands block, as a slow `on_error` does
 
 
 cdef int launch(Engine engine) except -1:
@@ -183,6 +184,6 @@ def errand(fn, /, *args):
     The call must report its own errors. If no thread can be started, it is made here.
     """
     try:
-        backstage.submit("ewp-errand", 16, fn, args)
+        backstage.submit("ewp-errand", MOST_ERRANDS, fn, args)
     except (RuntimeError, MemoryError):
         fn(*args)

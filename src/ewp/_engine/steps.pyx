@@ -35,7 +35,8 @@ cdef class Waker:
     cdef Task task
 
     def __call__(self, _future):
-        self.task.wake()
+        task, self.task = self.task, None  # the future keeps its callbacks, and the task keeps it
+        task.wake()
 
 
 @cython.final

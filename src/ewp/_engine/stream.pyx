@@ -1,11 +1,5 @@
-# The items of a map. One ticket in the lanes stands for all of them, and workers claim them
+# The items of a map. A ticket in the lanes stands for all of them, and workers claim them
 # one at a time, so tiny items cost no entry each and slow ones still spread out.
-
-cdef enum Ticket:
-    NO_TICKET
-    AT_BACK  # in NORMAL_LANE
-    AT_FRONT  # in STREAM_LANE
-    TICKET_LOST  # to a lack of memory
 
 cdef enum:
     LARGEST_FEED = 256
@@ -35,7 +29,8 @@ cdef class Stream:
     cdef Lock lock
     cdef int64_t claimed, admitted
     cdef int64_t horizon  # items before this have had their wait in NORMAL_LANE
-    cdef Ticket ticket
+    cdef bint has_ticket, has_front_ticket  # for the items after the horizon, and before it
+    cdef bint lost_ticket  # to a lack of memory
     cdef Word done
     cdef Word spent  # closed, with nothing left to claim
     cdef bint reader_waits
@@ -113,13 +108,15 @@ cdef int feed(Stream stream, PyObject** items, int64_t count, int64_t deadline) 
     """Add items, taking over their references if it succeeds.
 
     Those that find the pool full wait their turn in the stream, behind one that has a place.
-    But whoever bounds a drop-in wants the input held back.
+    But they do not pass blocked producers, and whoever bounds a drop-in wants the input held back.
     """
     cdef Counters* counts = &stream.engine.hub.counts
     cdef int64_t index, places = count, more = count - 1
     stream.lock.acquire()
     cdef Admission admission = admit_some(counts, &places, 0, False)
-    if admission == NO_ROOM and stream.claimed < stream.admitted and not stream.engine.drop_in:
+    if admission == NO_ROOM and stream.claimed < stream.admitted and not (
+        stream.engine.drop_in or stream.engine.hub.producers.length.get()
+    ):
         places = 0
     elif admission != ADMITTED:
         stream.lock.release()
@@ -131,8 +128,8 @@ cdef int feed(Stream stream, PyObject** items, int64_t count, int64_t deadline) 
         stream.cells[(stream.fed + index) & stream.mask] = items[index]
     stream.admitted += places
     stream.fed += count
-    if stream.ticket == NO_TICKET:
-        issue_ticket(stream)
+    if not stream.has_ticket:
+        stream.has_ticket = issue_ticket(stream, NORMAL_LANE, TICKET)
     stream.lock.release()
     cancel_if_ticketless(stream)
     return 0
@@ -162,12 +159,12 @@ cdef int feed_as_job(Stream stream, object item, int64_t deadline) except -1:
 
 # The next five need the stream's lock.
 
-cdef void issue_ticket(Stream stream) noexcept:
-    stream.ticket = AT_FRONT if stream.claimed < stream.horizon else AT_BACK
-    cdef int lane = STREAM_LANE if stream.ticket == AT_FRONT else NORMAL_LANE
-    if not publish(&stream.engine.hub, lane, entry_for(retained(<PyObject*>stream), TICKET)):
-        stream.ticket = TICKET_LOST
-        Py_XDECREF(<PyObject*>stream)
+cdef bint issue_ticket(Stream stream, int lane, Kind kind) noexcept:
+    if publish(&stream.engine.hub, lane, entry_for(retained(<PyObject*>stream), kind)):
+        return True
+    stream.lost_ticket = True
+    Py_XDECREF(<PyObject*>stream)
+    return False
 
 
 cdef inline void claim_next(Stream stream, Frame* frame) noexcept:
@@ -224,17 +221,24 @@ cdef bint claim_any_item(Stream stream, Frame* frame) noexcept:
     return claimed
 
 
-cdef bint redeem_ticket(Stream stream, Frame* frame) noexcept:
-    """Claim an item, and put the ticket back for the rest before this one can block."""
+cdef bint redeem_ticket(Stream stream, Kind kind, Frame* frame) noexcept:
+    """Claim an item, and leave a ticket for the rest before this one can block."""
     stream.lock.acquire()
-    if stream.ticket == AT_BACK:
-        stream.horizon = stream.fed
+    if kind == TICKET:
+        stream.has_ticket, stream.horizon = False, stream.fed
+    else:
+        stream.has_front_ticket = False
     cdef bint claimed = claim_before(stream, stream.horizon, frame)
-    stream.ticket = NO_TICKET
-    if stream.claimed < stream.fed:
-        issue_ticket(stream)
+    if stream.claimed < stream.horizon and not stream.has_front_ticket:
+        stream.has_front_ticket = issue_ticket(stream, STREAM_LANE, FRONT_TICKET)
     stream.lock.release()
     return claimed
+
+
+cdef void hand_in_ticket(Stream stream, Kind kind) noexcept:
+    stream.lock.acquire()
+    (&stream.has_ticket if kind == TICKET else &stream.has_front_ticket)[0] = False
+    stream.lock.release()
 
 
 cdef inline void deposit(Stream stream, int64_t position, PyObject* outcome,
@@ -292,11 +296,12 @@ cdef PyObject* run_further_items(Worker worker, Frame* frame, PyObject* result) 
 
 
 cdef inline void cancel_if_ticketless(Stream stream) noexcept:
-    if stream.ticket == TICKET_LOST:
-        cancel_items(stream, None, True)
+    if stream.lost_ticket:
+        stream.lost_ticket = False
+        cancel_items(stream, None)
 
 
-cdef int cancel_items(Stream stream, list unstarted, bint has_ticket) except -1:
+cdef int cancel_items(Stream stream, list unstarted) except -1:
     """Cancel the unclaimed items, and add them to `unstarted` unless that is None."""
     cdef Hub* hub = &stream.engine.hub
     cdef int64_t index
@@ -304,8 +309,6 @@ cdef int cancel_items(Stream stream, list unstarted, bint has_ticket) except -1:
     cdef int64_t first = stream.claimed, count = stream.fed - first
     # Without memory for this the items are leaked, which is better than leaving them unsettled.
     cdef PyObject** items = <PyObject**>malloc(max(count, 1) * sizeof(PyObject*))
-    if has_ticket:
-        stream.ticket = NO_TICKET
     hub.counts.gate.add((stream.fed - stream.admitted) << GATE_SHIFT)
     count_cancelled(hub, count)
     for index in range(count):
@@ -339,7 +342,7 @@ cdef bint has_outcome(void* stream) noexcept nogil:
 
 cdef bint await_outcome(Stream stream, int64_t deadline) except -1:
     cdef Home home = stream.engine.home
-    cdef Worker worker = own_worker(home)
+    cdef Worker worker = waiting_worker(home)
     cdef int64_t began = now()
     if home.forked:
         raise RuntimeError("this map's jobs were left in the parent process by a fork")
@@ -353,7 +356,7 @@ cdef bint await_outcome(Stream stream, int64_t deadline) except -1:
         return True
     cdef int64_t urgent = worker is not None and stream.futures is None
     if worker is not None and not urgent:
-        future = stream.futures.get(stream.read)
+        future = (<object>stream.futures).get(stream.read)
         if future is None:  # unordered, so any will do
             future = next(iter(stream.futures.copy().values()), None)
         if isinstance(future, FutureCore):

@@ -49,6 +49,7 @@ cdef class Task(Job):
     cdef Bell bell
     cdef Job outer  # until this call has been linked to its token
     cdef Task caller
+    cdef Worker patron  # whose job made the call, and waits for it
     cdef object unlink
 
     def __init__(self):
@@ -94,7 +95,7 @@ cdef class Task(Job):
     def _make_aside(self, Call call):
         cdef PyObject* outer = enter_task(self)
         try:
-            return checked(call.make())
+            return checked(make_call(self, call))
         finally:
             leave_task(outer)
 
@@ -114,6 +115,11 @@ cdef class Task(Job):
         if self.engine is None:
             self.wake()
         return 0
+
+    cdef inline bint acts_for(self, Home home) noexcept:
+        """Whether this is a direct call that a job of that pool has left to another thread."""
+        return (self.patron is not None and self.patron.engine.home is home
+                and <PyObject*>self.patron != role().worker)
 
     cdef void report_error(self, object error) noexcept:
         report(None if self.engine is None else self.engine.host(), error, None)
@@ -148,14 +154,18 @@ cdef class Task(Job):
                 return 0
         with cython.critical_section(self):
             self.move(ASIDE)
+        return 0 if delay > 0 and self.set_aside_for(delay) else self.drive_aside()
+
+    cdef bint set_aside_for(self, int64_t delay) noexcept:
+        """False if it has failed or been stopped meanwhile."""
+        cdef PyObject* before = step_inside(self.engine)  # a timer thread may have to be started
+        cdef bint armed = False
         try:
-            if delay > 0:
-                sleep_for(self, delay)
-                if self.park() or self.queue():
-                    return 0
+            armed = sleep_for(self, delay) == 0
         except BaseException as error:
             self.step, self.error = None, error
-        return self.drive_aside()
+        role().inside = before
+        return armed and (self.park() or self.queue())
 
     cdef int drive_aside(self) except -1:
         cdef PyObject* before = step_inside(self.engine)
@@ -172,13 +182,13 @@ cdef class Task(Job):
             need = advance(self, worker)
             if need == TO_ABORT:
                 unwind(self, 0)
-            leave_context(context)
-            if need == NO_MORE or (need == TO_WAIT and self.park()):
-                break
-            if need == A_WORKER and self.queue():
-                break
             if need == TO_END or need == TO_ABORT:
+                # Handlers see the job's context variables, but are not part of the job.
+                role().task = outer
                 self.finish(need == TO_ABORT)
+                role().task = <PyObject*>self
+            leave_context(context)
+            if not (need == TO_WAIT and not self.park() or need == A_WORKER and not self.queue()):
                 break
         leave_task(outer)
 
@@ -287,7 +297,9 @@ cdef class Task(Job):
                 return True
             self.phase, self.worker = CALLING, worker
         del spent_token
-        cdef PyObject* result = call.make()
+        if self.resource is not worker.resource:
+            self.resource = worker.resource
+        cdef PyObject* result = make_call(self, call)
         late_error = None if result else caught()
         if worker.hub.attention.get() & FORKED:
             return False
@@ -391,6 +403,8 @@ cdef class Task(Job):
         with cython.critical_section(future):
             future.task = None
         self.future = self.context = self.variables = None
+        if self.stray is not None:
+            note_stray(future, self.stray)
         PyObject_GC_Track(<void*>self)
         return future
 
@@ -406,6 +420,19 @@ cdef Task new_task(Engine engine, bint has_reader):
     if not engine.drop_in:
         task.variables = <object>current_variables()
     return task
+
+
+cdef void note_stray(object future, object stray) noexcept:
+    future._stray = stray
+
+
+cdef inline PyObject* make_call(Task task, Call call) noexcept:
+    cdef ThreadRole* me = role()
+    cdef PyObject* before = me.calling
+    me.calling = <PyObject*>task
+    cdef PyObject* result = call.make()
+    me.calling = before
+    return result
 
 
 cdef inline PyObject* enter_task(Task task) noexcept:
@@ -433,7 +460,8 @@ cdef void run_task(Worker worker, Frame* frame) noexcept:
         frame.job = <PyObject*>task
         if worker.searching:
             pass_on(worker)
-        task.resource = worker.resource
+        if task.stray is None:  # a call that has timed out is still using the last one
+            task.resource = worker.resource
         if worker.poison is not None:
             unwind(task, 0)
             task.error, worker.poison = worker.poison, None

@@ -195,9 +195,10 @@ cdef class Peephole:
         cdef FutureCore future = self.future
         if phase_seen(future) & DONE:
             return
-        cdef Worker worker = own_worker(future.home)
+        cdef Worker worker = waiting_worker(future.home)
         if not add_waiter(future, waiter):
             tell(future, waiter, False)
+            raise_deferred()
         elif worker is not None:
             promote(worker, future)
             stall_until_removed(worker, waiter, future)

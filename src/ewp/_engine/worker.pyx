@@ -151,7 +151,7 @@ cdef inline Took take(Worker worker, Frame* frame) noexcept:
     if claimed:
         push_frame(worker, frame)
     worker.guard.release()
-    if entry and kind_of(entry) == TICKET:
+    if is_ticket(entry):
         forget_stream(worker)
         worker.stream = target_of(entry)
         cancel_if_ticketless(<Stream>worker.stream)
@@ -179,7 +179,7 @@ cdef inline bint claim_entry(Hub* hub, Entry entry, Frame* frame) noexcept:
         frame.owner = target
         return True  # the task itself decides, and counts, outside the guard
     else:
-        return redeem_ticket(<Stream>target, frame)
+        return redeem_ticket(<Stream>target, frame.kind, frame)
     hub.counts.taken.add(1)
     return True
 

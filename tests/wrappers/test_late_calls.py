@@ -1,0 +1,155 @@
+"""What goes on around a call that has a time limit, or has outlasted it."""
+
+import concurrent.futures
+import contextlib
+import gc
+import threading
+import weakref
+
+import pytest
+
+import ewp
+from ewp import JobTimeout, retry, timeout
+from support import PATIENCE, eventually, identity, noop
+
+
+def plainly_decorated(fn):
+    return lambda: fn()
+
+
+with_and_without_decorator = pytest.mark.parametrize("outer", [identity, plainly_decorated])
+
+
+@with_and_without_decorator
+def test_it_may_submit_follow_ups_during_a_shutdown(pool, gate, outer):
+    def job():
+        assert gate.wait(PATIENCE)
+        return pool.submit(identity, 7)
+
+    future = pool.submit(outer(timeout(60)(job)))
+    pool.shutdown(wait=False)
+    gate.set()
+    assert future.result(PATIENCE).result(PATIENCE) == 7
+
+
+@with_and_without_decorator
+def test_it_may_wait_for_its_child(timed_pool, outer):
+    job = timeout(60)(lambda: timed_pool.submit(identity, 7).result())
+    assert timed_pool.submit(outer(job)).result(PATIENCE) == 7
+
+
+def test_late_calls_may_wait_for_children_once_no_replacement_is_left(
+    timed_pool, clock, gate, stuck
+):
+    results = []
+
+    @timeout(1)
+    def parent():
+        stuck()
+        results.append(timed_pool.submit(identity, 7).result())
+
+    for _ in range(2):
+        future = timed_pool.submit(parent)
+        stuck.arrived()
+        clock.advance(1)
+        assert isinstance(future.exception(PATIENCE), JobTimeout)
+    gate.set()
+    eventually(lambda: results == [7, 7])
+
+
+def test_a_parent_that_times_out_is_replaced_only_once(timed_pool, clock, stuck):
+    future = timed_pool.submit(timeout(1)(lambda: timed_pool.submit(stuck).result(PATIENCE)))
+    stuck.arrived()
+    clock.advance(1)
+    assert isinstance(future.exception(PATIENCE), JobTimeout)
+    timed_pool.submit(ewp.priority(ewp.Priority.HIGH)(stuck))
+    stats = timed_pool.stats()
+    assert (stats.workers, stats.queued) == (1, 1)
+
+
+def test_a_late_call_keeps_its_own_resource(make_pool, clock, gate, stuck, settle):
+    pool = make_pool(
+        1, clock=clock, worker_context=lambda: contextlib.nullcontext(threading.get_ident())
+    )
+    is_own = []
+
+    @retry(2, backoff=5)
+    @timeout(1)
+    def job():
+        stuck()
+        is_own.append(ewp.current_job().resource == threading.get_ident())
+
+    future = pool.submit(job)
+    stuck.arrived()
+    clock.advance(1)
+    eventually(lambda: clock.pending and not future.running())
+    clock.advance(5)
+    pool.submit(noop).result(PATIENCE)
+    settle(pool, 1)  # the retry has been on the replacement, and waits for the late call
+    gate.set()
+    future.result(PATIENCE)
+    assert is_own == [True, True]
+
+
+@pytest.mark.parametrize("where", ["on_error", "callback", "at_exit"])
+def test_a_handler_may_call_a_wrapped_function(make_pool, clock, gate, stuck, where):
+    sent = ewp.Future()
+    alert = timeout(60)(lambda *_: sent.set_result(True))
+
+    def steps(job, call):
+        job.at_exit(alert if where == "at_exit" else noop)
+        return (yield call)
+
+    pool = make_pool(clock=clock, on_error=alert if where == "on_error" else lambda *_: None)
+    future = pool.submit(ewp.wrap(timeout(1)(stuck), steps))
+    if where == "callback":
+        future.add_done_callback(alert)
+    stuck.arrived()
+    clock.advance(1)
+    assert isinstance(future.exception(PATIENCE), JobTimeout)
+    gate.set()
+    assert sent.result(PATIENCE)
+
+
+def test_slow_handlers_delay_no_other_timeout(make_pool, clock, gate, stuck):
+    handling, jobs = threading.Semaphore(0), 40
+    pool = make_pool(jobs, clock=clock, on_error=lambda *_: (handling.release(), gate.wait()))
+    for _ in range(jobs):
+        pool.submit(timeout(1)(stuck))
+        stuck.arrived()
+    clock.advance(1)
+    assert all(handling.acquire(timeout=PATIENCE) for _ in range(jobs))
+
+
+def test_a_job_that_gave_up_on_a_foreign_future_is_freed(timed_pool, clock, settle):
+    foreign = [concurrent.futures.Future()]
+    foreign[0].set_running_or_notify_cancel()
+
+    def steps(job, call):
+        return (yield foreign[0])
+
+    argument = threading.Event()
+    alive = weakref.ref(argument)
+    future = timed_pool.submit(timeout(1)(ewp.wrap(identity, steps)), argument)
+    settle(timed_pool, 1)
+    clock.advance(1)
+    assert isinstance(future.exception(PATIENCE), JobTimeout)
+    foreign.pop().set_result(None)
+    del argument, future
+    eventually(lambda: (gc.collect(), alive() is None)[1])
+
+
+def test_an_offloaded_turn_that_timed_out_is_not_overlapped(make_pool, clock, gate, settle):
+    pool, started = make_pool(clock=clock, on_error=lambda *_: None), threading.Event()
+    with concurrent.futures.ThreadPoolExecutor(2) as elsewhere:
+        turn = ewp.offload(elsewhere)(lambda: (started.set(), gate.wait(PATIENCE)))
+        with pool.every(10, timeout(1)(turn)):
+            clock.advance(10)
+            assert started.wait(PATIENCE)
+            settle(pool, 1)
+            clock.advance(1)
+            assert pool.join(PATIENCE)
+            eventually(lambda: clock.pending)
+            clock.advance(9)
+            assert pool.stats().pushed == 1
+        gate.set()
