@@ -9,7 +9,7 @@ byte taken = STUCK, waiting, ended, released;
 byte published = BACKLOG, in_side_lanes;  /* entries of plain jobs, and of promoted children */
 Line idle;
 byte searching = (BACKLOG > 0), workers = STUCK + (BACKLOG > 0);
-byte starting, abandoned, stalled, ceiling = CEILING;
+byte starting, abandoned, stalled, held_up, ceiling = CEILING;
 bit excess, paused, closing;
 
 #define min(a, b) (a < b -> a : b)
@@ -39,12 +39,8 @@ inline finished(out) {
 }
 
 inline deadlocked(out, these) {
-#if CHILDREN && ALARMS
-    also = stalled;
-    d_step { out = also && also + abandoned >= these; also = 0 }
-#else
-    out = stalled && stalled >= these;
-#endif
+    out = stalled > 0;
+    out = out && held_up >= these;
     if
     :: out -> out = in_side_lanes > 0
     :: else

@@ -38,7 +38,7 @@ inline run_nested() {
 inline promote() { attached {
 #ifndef WITHOUT_PROMOTE
     if
-    :: !is_stray && pending & awaited -> in_side_lanes++; in_high_lane = in_high_lane | awaited
+    :: pending & awaited -> in_side_lanes++; in_high_lane = in_high_lane | awaited
     :: else
     fi
 #else
@@ -48,12 +48,13 @@ inline promote() { attached {
 
 inline stall() {
     d_step { stalled++; ever_stalled = ever_stalled | my_bit }
+    hold_up(_pid);
 #ifndef WITHOUT_SUMMON_IN_STALL
     summon_worker()
 #endif
 }
 
-inline unstall() { stalled-- }
+inline unstall() { stalled--; end_hold_up() }
 
 inline wait_for_bell() {
     awaiting = awaiting | my_bit;
@@ -62,7 +63,9 @@ inline wait_for_bell() {
 
 inline wait_stalled() {
     if
+#ifdef WITHOUT_STALL_OF_A_STRAY
     :: is_stray -> wait_for_bell()
+#endif
     :: else -> stall(); wait_for_bell(); unstall()
     fi
 }

@@ -147,9 +147,11 @@ end:
 #define no_wake_up_is_lost (pushed == taken || occupied >= worker_limit || start_failed && occupied)
 /* A parent may wait for a worker that is in a job, but not for one that has been given up on. */
 #define no_deadlock (!awaiting || !pending || blocked & ~strays)
+#define each_counts_once (!CHILDREN || held_up == size(awaiting | strays))
 #define no_job_is_stranded (pushed == released + STUCK)
 #define counts_are_right (!searching && !starting && !launched && !stalled && !abandoned \
-                          && !waiting && idle.length + STUCK == workers && unstaffed == !workers)
+                          && !held_up && !waiting && idle.length + STUCK == workers \
+                          && unstaffed == !workers)
 #define workers_have_left (closed -> !workers : workers <= ceiling)
 #define a_worker_is_alive (pushed == released || !unstaffed)
 #define workers_are_bounded (workers <= highest_limit \
@@ -161,6 +163,7 @@ active proctype Observer() {
         assert(producers_done == PRODUCERS);
         assert(no_wake_up_is_lost);
         assert(no_deadlock);
+        assert(each_counts_once);
         unblocked = true
     }
     atomic {

@@ -9,6 +9,32 @@ byte calling, strays, in_alarm;  /* sets of workers; the last stands for the cri
 
 #define is_stray (strays & my_bit)
 
+byte hold_ups[THREADS];
+
+inline hold_up(worker) {
+#if CHILDREN  /* nobody reads the count otherwise */
+    d_step { hold_ups[worker]++; yes = hold_ups[worker] == 1 }
+#ifdef WITHOUT_ONCE_IN_HOLD_UP
+    yes = true;
+#endif
+    d_step { held_up = held_up + yes; yes = false }
+#else
+    skip
+#endif
+}
+
+inline end_hold_up() {
+#if CHILDREN
+    d_step { hold_ups[_pid]--; yes = hold_ups[_pid] == 0 }
+#ifdef WITHOUT_ONCE_IN_HOLD_UP
+    yes = true;
+#endif
+    d_step { held_up = held_up - yes; yes = false }
+#else
+    skip
+#endif
+}
+
 inline begin_call() {
     if
     :: d_step { limits < ALARMS; limits++; calling = calling | my_bit; child_in_call[_pid] = child }
@@ -28,6 +54,7 @@ inline call_on() {
     if
     :: yes
     :: else ->
+       end_hold_up();
        abandoned--
 #ifndef WITHOUT_SHED_EXCESS_IN_CALL_ON
        ; shed_excess()
@@ -39,6 +66,7 @@ inline call_on() {
 
 inline alarm() {
     d_step { abandoned++; alarms++; ever_stray = ever_stray | in_alarm }
+    hold_up(in_alarm >> 1);
     d_step {
         waiting++;
         errands++;
