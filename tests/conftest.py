@@ -3,13 +3,19 @@ import signal
 import threading
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 import ewp
 from ewp.testing import ManualClock
 from support import PATIENCE, assert_balanced, eventually
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 
 # A shell starts background commands with Ctrl-C ignored, which child processes would inherit.

@@ -11,7 +11,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from contextvars import copy_context
 from functools import partial
-from time import monotonic
+from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -217,7 +217,7 @@ async def shutdown(
         return supervisor.shutdown(wait, cancel_futures, timeout)
     if timeout is None:
         timeout = supervisor.shutdown_timeout
-    began = monotonic()
+    began = perf_counter()
     if cancel_futures:
         supervisor.engine.close()
         supervisor.engine.cancel_all(False, supervisor.unclaimed)
@@ -226,7 +226,7 @@ async def shutdown(
         await outcome_of(stand_in(supervisor.wait, timeout))
     except asyncio.CancelledError:
         if timeout is not None:
-            supervisor.terminate_after(max(began + timeout - monotonic(), 0))
+            supervisor.terminate_after(max(began + timeout - perf_counter(), 0))
         raise
     return supervisor.shutdown(True, False, 0)
 

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import weakref
-from time import monotonic, sleep
+from time import perf_counter, sleep
 
 from ewp import _core
 from ewp._exit_hooks import after_jobs
@@ -68,12 +68,12 @@ def _busy() -> list[Supervisor]:
 
 def _is_overdue(supervisor: Supervisor, began: float) -> bool:
     timeout = supervisor.shutdown_timeout
-    return timeout is not None and monotonic() - began >= timeout
+    return timeout is not None and perf_counter() - began >= timeout
 
 
 def _catch_up() -> None:
     """Wait for as many jobs as have been accepted, since other threads may go on adding more."""
-    began, accepted = monotonic(), _accepted()
+    began, accepted = perf_counter(), _accepted()
 
     def is_behind(supervisor: Supervisor) -> bool:
         if supervisor.terminated or supervisor.engine.paused or _is_overdue(supervisor, began):
@@ -97,7 +97,7 @@ def _drain() -> None:
         for supervisor in busy:
             supervisor.stop_schedules()
             supervisor.engine.resume()
-            if _is_overdue(supervisor, busy_since.setdefault(supervisor, monotonic())):
+            if _is_overdue(supervisor, busy_since.setdefault(supervisor, perf_counter())):
                 supervisor.give_up()
         busy[0].engine.join(_POLL_INTERVAL, True)
     for callback in after_jobs:

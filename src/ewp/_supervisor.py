@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from time import monotonic
+from time import perf_counter
 
 from ewp import _process
 from ewp._core import Engine, errand, refuse_gevent
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def _time_left(end: float | None) -> float | None:
-    return None if end is None else max(end - monotonic(), 0)
+    return None if end is None else max(end - perf_counter(), 0)
 
 
 class Supervisor:
@@ -233,7 +233,7 @@ class Supervisor:
     def wait(self, timeout: float | None) -> bool:
         """Wait for the jobs, and then for the workers to leave their contexts and end."""
         engine = self.engine
-        end = None if timeout is None else monotonic() + min(timeout, threading.TIMEOUT_MAX)
+        end = None if timeout is None else perf_counter() + min(timeout, threading.TIMEOUT_MAX)
         if self.terminated or not engine.join(timeout, True) or not engine.drained:
             return False
         engine.await_launches(_time_left(end))

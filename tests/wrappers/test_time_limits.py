@@ -98,6 +98,12 @@ def test_a_job_past_its_deadline_never_starts(call, scripted, when):
     assert not fn.calls
 
 
+def test_the_ends_of_the_calendar_serve_as_deadlines(call):
+    assert call(deadline(datetime.max)(identity), 7) == 7
+    with pytest.raises(JobTimeout):
+        call(deadline(datetime.min)(identity), 7)
+
+
 def test_a_retry_waits_for_the_call_and_gets_a_new_token(timed_pool, clock, gate, stuck, settle):
     @retry(2, backoff=0)
     @timeout(5)

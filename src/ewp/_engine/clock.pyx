@@ -29,6 +29,23 @@ cdef class Timer:
         return 0
 
 
+cdef object datetime_module = None  # slow to import, and so is the import statement itself
+
+
+cdef object datetime_class():
+    global datetime_module
+    if datetime_module is None:
+        import datetime
+        datetime_module = datetime
+    return datetime_module.datetime
+
+
+cdef double timestamp_of(object when) except? -1:
+    """The system cannot convert local times near the ends of the calendar."""
+    cdef int year = when.year
+    return -1e12 if year < 1971 else 1e12 if year > 2999 else when.timestamp()
+
+
 cdef inline bint is_before(Alarm* one, Alarm* other) noexcept:
     return one.when < other.when or (one.when == other.when and one.order < other.order)
 
@@ -66,11 +83,10 @@ cdef class Clock:
 
     cpdef double until(self, when) except? -1:
         """Seconds from now to a datetime; negative if it has passed."""
-        from datetime import datetime
-        if not isinstance(when, datetime):
+        if not isinstance(when, datetime_class()):
             raise TypeError(f"when must be a datetime, not {when!r}")
         wall = self.manual_epoch + self.read() / 1e9 if self.manual else wall_time()
-        return when.timestamp() - wall
+        return timestamp_of(when) - wall
 
     def call_later(self, delay, callback):
         """Call `callback()` on the timer thread, where it must not block."""
