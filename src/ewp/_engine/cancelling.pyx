@@ -53,7 +53,7 @@ cdef tuple cancel_all(Engine engine, bint interrupt, list unclaimed):
             if thing is None:
                 release(hub, 1)
             elif type(thing) is Task:
-                (<Task>thing).finish_withdrawal()
+                finish_withdrawal(<Task>thing)
             elif thing is not VACANT:
                 finish_cancelling(engine, thing)
         for thing in spared:
@@ -102,7 +102,7 @@ cdef int claim_all(Engine engine, bint interrupt, list unstarted, list running,
                     running.append(task)
                     continue
                 keep_vacancy(claimed)
-                withdrawal = task.withdraw(True, interrupt)
+                withdrawal = withdraw(task, True, interrupt)
                 if withdrawal == WITHDRAWN:
                     claimed[-1] = task
                 if withdrawal != GONE:
@@ -125,7 +125,7 @@ cdef int claim_for_cancelling(Engine engine, Entry entry, list unstarted,
         if task is not None and delegation_of(task) is not None:
             task.unqueue()  # it may have begun, which the caller finds out
             spared[-1] = task
-        elif task is not None and task.withdraw(False, False) == WITHDRAWN:
+        elif task is not None and withdraw(task, False, False) == WITHDRAWN:
             claimed[-1] = task
             unstarted.append(task)
         return 0

@@ -51,16 +51,6 @@ cdef int inherit(Task task, ThreadRole* me) except -1:
     return 0
 
 
-cdef int alarm_direct(Task task, Scope scope) except -1:
-    with cython.critical_section(task):
-        if not scope.is_open or scope.expired:
-            return 0
-        scope.expired = task.alarmed = True
-        in_call = task.phase == CALLING
-    task.wake()
-    return time_out_token(task) if in_call else 0
-
-
 cdef int link_to_outer(Task task) except -1:
     """A direct call inside a job stops when that job is told to."""
     cdef Job outer

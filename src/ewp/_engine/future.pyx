@@ -257,8 +257,8 @@ cdef int cancel_future(FutureCore future) except -1:
         return 0
     cdef Task task = task_of(future)
     if task is not None:
-        if not began_elsewhere(task) and task.withdraw(False, False) == WITHDRAWN:
-            task.finish_withdrawal()
+        if not began_elsewhere(task) and withdraw(task, False, False) == WITHDRAWN:
+            finish_withdrawal(task)
     elif move_phase(future, PENDING, WAS_CANCELLED):
         engine = <Engine>future.home.engine
         count_cancelled(&engine.hub, 1)
@@ -270,7 +270,7 @@ cdef int cancel_future(FutureCore future) except -1:
 cdef int interrupt_future(FutureCore future) except -1:
     cdef Task task = task_of(future)
     if task is not None and not phase_of(future) & DONE:
-        return task.stop()
+        return stop_task(task)
     cancel_future(future)
     if phase_of(future) == RUNNING and future.home is not None:
         engine = future.home.weak_engine()

@@ -13,12 +13,6 @@ cdef enum Seat:  # how the counters see it
     IN_LANE
     ASIDE
 
-cdef enum Withdrawal:
-    WITHDRAWN  # the caller must finish_withdrawal()
-    DOOMED  # its owner, which is no worker, will cancel it; only one caller is told so
-    IN_PROGRESS
-    GONE
-
 
 @cython.final
 cdef class Task(Job):
@@ -87,7 +81,7 @@ cdef class Task(Job):
             after_stray(self, callback)
 
     def _stop(self):
-        self.stop()
+        stop_task(self)
 
     def _resume_aside(self):
         self.drive_aside()
@@ -185,7 +179,7 @@ cdef class Task(Job):
             if need == TO_END or need == TO_ABORT:
                 # Handlers see the job's context variables, but are not part of the job.
                 role().task = outer
-                self.finish(need == TO_ABORT)
+                finish_task(self, need == TO_ABORT)
                 role().task = <PyObject*>self
             leave_context(context)
             if not (need == TO_WAIT and not self.park() or need == A_WORKER and not self.queue()):
@@ -322,92 +316,6 @@ cdef class Task(Job):
         shed_excess(worker.hub)
         return False
 
-    cdef int alarm(self, Scope scope) except -1:
-        """`scope` has expired. See that somebody acts on it now."""
-        if self.engine is None:
-            return alarm_direct(self, scope)
-        cdef FutureCore stray = running_future()
-        with cython.critical_section(self):
-            if not scope.is_open or scope.expired:
-                return 0
-            scope.expired = self.alarmed = True
-            if self.phase == STEPPING or self.phase == ENDED:
-                return 0
-            if self.phase == CALLING:
-                self.worker.stray.set(<intptr_t>retained(<PyObject*>stray))
-                self.engine.hub.abandoned.add(1)
-                hold_up(self.worker)
-                self.stray, self.worker, self.context = stray, None, None
-            was_queued = self.phase == QUEUED
-            self.phase = STEPPING
-            self.move(ASIDE)
-        errand(self._resume_aside)
-        if was_queued:
-            note_stale_entry(self.engine)
-        return summon_worker(self.engine)
-
-    cdef int stop(self) except -1:
-        if self.engine is not None and self.withdraw(True, True) == WITHDRAWN:
-            self.finish_withdrawal()
-            return 0
-        return self.signal()
-
-    cdef Withdrawal withdraw(self, bint doom_aside, bint doom_running) noexcept:
-        """Cancel the task if nobody owns it."""
-        with cython.critical_section(self):
-            if self.phase == ENDED or self.doomed:
-                return GONE
-            if self.phase == STEPPING or self.phase == CALLING:
-                if doom_running if self.seat == ON_WORKER else doom_aside:
-                    self.interrupted, self.doomed = True, self.seat != ON_WORKER
-                return IN_PROGRESS if self.seat == ON_WORKER else DOOMED
-            self.left_entry = self.phase == QUEUED
-            self.phase = ENDED
-            self.move(ON_WORKER)
-            self.engine.hub.counts.ended[<int>CANCELLED].add(1)
-            store_outcome(self.future, None, CANCELLED)
-        return WITHDRAWN
-
-    cdef void finish_withdrawal(self) noexcept:
-        cdef PyObject* before = step_inside(self.engine)
-        context = self.enter_context() if self.stack else None
-        unwind(self, 0)
-        leave_context(context)
-        notify(self.part_from_future())
-        role().inside = before
-        release(&self.engine.hub, 1)
-        if self.left_entry:
-            note_stale_entry(self.engine)
-
-    cdef void finish(self, bint aborted) noexcept:
-        with cython.critical_section(self):
-            self.phase = ENDED
-        cdef Ending ending = CANCELLED if aborted or self.doomed else COMPLETED
-        outcome, error = self.value, self.error
-        self.value = self.error = None
-        if error is not None:
-            if (self.seat != ON_WORKER and defer_interrupt(error)) or self.doomed:
-                ending = CANCELLED
-            else:
-                ending = judge(self.engine, error, self)
-                outcome = record_failure(self.engine, error, self, ending, self.has_reader)
-        with cython.critical_section(self):
-            self.move(ON_WORKER)
-            # Without its task, a pending future would pass for a plain job's.
-            move_phase(self.future, PENDING, SETTLING)
-        conclude(self.engine, self.part_from_future(), outcome, ending)
-
-    cdef FutureCore part_from_future(self):
-        cdef FutureCore future = self.future
-        strike_out(&self.engine.tasks, &self.listing)
-        with cython.critical_section(future):
-            future.task = None
-        self.future = self.context = self.variables = None
-        if self.stray is not None:
-            note_stray(future, self.stray)
-        PyObject_GC_Track(<void*>self)
-        return future
-
 
 cdef Task new_task(Engine engine, bint has_reader):
     if not keep_reserve():  # ending a task takes memory
@@ -420,10 +328,6 @@ cdef Task new_task(Engine engine, bint has_reader):
     if not engine.drop_in:
         task.variables = <object>current_variables()
     return task
-
-
-cdef void note_stray(object future, object stray) noexcept:
-    future._stray = stray
 
 
 cdef inline PyObject* make_call(Task task, Call call) noexcept:
