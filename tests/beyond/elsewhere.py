@@ -2,10 +2,11 @@
 
 import functools
 import os
-import signal
 import time
 from concurrent.futures import Executor
 from pathlib import Path
+
+import psutil
 
 import ewp
 
@@ -75,7 +76,7 @@ def divide(a, b):
 
 
 def die():
-    os.kill(os.getpid(), signal.SIGKILL)
+    psutil.Process().kill()
 
 
 def die_once(marker):

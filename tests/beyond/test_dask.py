@@ -1,9 +1,9 @@
 """`offload` on a real cluster of two worker processes."""
 
 import os
-import signal
 import uuid
 
+import psutil
 import pytest
 
 import ewp
@@ -65,7 +65,7 @@ def test_every_job_ends_once_when_a_worker_is_killed(cluster, make_pool, tmp_pat
     for number in range(20):
         pool.enqueue(job, tmp_path, number)
     eventually(lambda: len(elsewhere.announced(tmp_path)) == 2)
-    os.kill(elsewhere.announced(tmp_path)[0], signal.SIGKILL)
+    psutil.Process(elsewhere.announced(tmp_path)[0]).kill()
     (tmp_path / "go").touch()
     assert pool.join(PATIENCE)
     assert sorted(endings) == list(range(20))

@@ -1,6 +1,5 @@
 import multiprocessing
 import os
-import signal
 import time
 from concurrent.futures import CancelledError
 from concurrent.futures.process import BrokenProcessPool
@@ -99,7 +98,7 @@ def test_a_crash_can_be_retried(executor, tmp_path):
 def test_a_process_that_dies_while_idle_is_replaced():
     with KillableExecutor(1) as executor:
         pid = executor.submit(os.getpid).result(PATIENCE)
-        os.kill(pid, signal.SIGKILL)
+        psutil.Process(pid).kill()
         assert ewp.retry(2, backoff=0)(offload(executor)(os.getpid))() != pid
 
 

@@ -97,7 +97,8 @@ def test_a_script_has_one_name_however_it_is_started(tmp_path):
     )
     for arguments in (["app.py"], ["-m", "app"], ["-c", "import app"]):
         command = [sys.executable, *arguments]
-        assert subprocess.check_output(command, cwd=tmp_path, timeout=PATIENCE) == b"<app:job>\n"
+        name = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=PATIENCE)
+        assert name == "<app:job>\n"
 
 
 @pytest.mark.parametrize(

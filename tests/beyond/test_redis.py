@@ -1,8 +1,8 @@
-import signal
 import threading
 import time
 from contextlib import contextmanager
 
+import psutil
 import pytest
 from wrappers.test_lockers import acquire
 
@@ -23,11 +23,12 @@ def client(redis_server):
 
 @contextmanager
 def frozen(server):
-    server.process.send_signal(signal.SIGSTOP)
+    process = psutil.Process(server.process.pid)
+    process.suspend()
     try:
         yield
     finally:
-        server.process.send_signal(signal.SIGCONT)
+        process.resume()
 
 
 def test_a_lease_is_renewed_while_its_job_runs(client, pool, gate, stuck):

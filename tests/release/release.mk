@@ -28,7 +28,7 @@ check-ports: $(VENV)/has-test $(VENV)/has-release $(CACHE)/actionlint \
 # $(call stage,conda platform,wheel platform,name of the core): the package and the test tools.
 define stage
 	$(INSTALL) --upgrade --group test --target $(PORTS)/$(1)/site \
-		--platform $(2) --python-version 3.14 --only-binary :all: colorama
+		--platform $(2) --python-version 3.14 --only-binary :all: colorama filelock pebble
 	cp -R src/ewp $(PORTS)/$(1)/site
 	cp $(PORTS)/$(1)/core $(PORTS)/$(1)/site/ewp/$(3)
 endef
