@@ -31,7 +31,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: python -m pip install --upgrade "pip>=25.1"
-      - run: python -m pip install . --group test
+      - run: python -m pip install . --group test --only-binary hypothesis
       - run: python -m pytest
       - name: Stress the engine where memory is weakly ordered
         if: runner.arch == 'ARM64'
