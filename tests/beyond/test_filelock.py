@@ -1,4 +1,5 @@
 import shutil
+import sys
 import threading
 from concurrent.futures import Future
 
@@ -13,6 +14,8 @@ pytest.importorskip("filelock")
 from ewp.integrations import filelock
 from ewp.integrations.filelock import FileLocker
 
+removes_open_files = pytest.mark.skipif(sys.platform == "win32", reason="removes an open file")
+
 
 @pytest.fixture
 def locker(tmp_path):
@@ -23,6 +26,7 @@ def lock_files(directory):
     return list(directory.glob("*.ewp-lock"))
 
 
+@removes_open_files
 def test_finished_jobs_leave_no_files_and_no_descriptors(locker, pool, tmp_path):
     fn = ewp.no_overlap(identity, locker=locker)(identity)
     assert list(pool.map(fn, range(200))) == list(range(200))
@@ -45,6 +49,7 @@ def test_removing_files_lets_no_second_holder_in(tmp_path, pool):
     assert len(list(pool.map(contend, [FileLocker(tmp_path) for _ in range(4)]))) == 4
 
 
+@removes_open_files
 def test_a_sweep_removes_only_its_own_spent_files(locker, tmp_path):
     (other := tmp_path / "other.lock").touch()
     (tmp_path / f"{'0' * 64}.ewp-lock").touch()  # as a killed holder leaves it
@@ -57,6 +62,7 @@ def test_a_sweep_removes_only_its_own_spent_files(locker, tmp_path):
     held.release()
 
 
+@removes_open_files
 def test_past_windows_do_not_pile_up(locker, tmp_path):
     for key in range(500):
         acquire(locker, key).release(1e-9)
@@ -86,6 +92,7 @@ def test_a_sweep_never_makes_a_free_key_look_held(locker, tmp_path, pool, gate, 
     sweep.result(PATIENCE)
 
 
+@removes_open_files
 def test_a_deleted_file_is_a_lost_lease(locker, tmp_path, pool, gate, stuck, monkeypatch):
     monkeypatch.setattr(filelock, "_CHECK_INTERVAL", 0.01)
     future = pool.submit(ewp.no_overlap("a", locker=locker)(stuck))
@@ -102,6 +109,7 @@ def test_a_deleted_file_is_a_lost_lease(locker, tmp_path, pool, gate, stuck, mon
     successor.release()
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs O_NOFOLLOW")
 def test_a_link_in_place_of_a_lock_file_is_not_followed(locker, tmp_path):
     lease = acquire(locker, "a")
     (path,) = lock_files(tmp_path)
