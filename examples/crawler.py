@@ -10,7 +10,8 @@ import time
 from collections import Counter
 from contextlib import suppress
 from html.parser import HTMLParser
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
 from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import urljoin, urlsplit
@@ -84,8 +85,10 @@ def crawl(start: str) -> tuple[list[tuple[str, str]], dict[str, BaseException]]:
     return pages, errors
 
 
-class Site(ThreadingHTTPServer):
+class Site(ThreadingTCPServer):
     """Pages /0 to /29, which link to each other. The first request for some goes wrong."""
+
+    daemon_threads = True
 
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), Page)
@@ -126,7 +129,7 @@ class Page(BaseHTTPRequestHandler):
 def main() -> None:
     with Site() as site:
         threading.Thread(target=site.serve_forever, args=(0.05,), daemon=True).start()
-        pages, errors = crawl(f"http://127.0.0.1:{site.server_port}/0")
+        pages, errors = crawl(f"http://127.0.0.1:{site.server_address[1]}/0")
         site.shutdown()
     print(f"fetched {len(pages)} pages in {site.requests.total()} requests")
     for url, error in errors.items():

@@ -16,7 +16,7 @@ import time
 import uuid
 from contextlib import suppress
 from http import HTTPStatus
-from socketserver import ThreadingMixIn
+from socketserver import TCPServer, ThreadingMixIn
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 
 import ewp
@@ -116,6 +116,11 @@ class Handler(WSGIRequestHandler):
 class Server(ThreadingMixIn, WSGIServer):
     daemon_threads = True
     request_queue_size = 128
+
+    def server_bind(self):
+        TCPServer.server_bind(self)  # without HTTPServer's look-up in DNS, which is slow on macOS
+        self.server_name, self.server_port = self.server_address
+        self.setup_environ()
 
     def shutdown_request(self, request):
         # Closing on an unread body resets the connection, and the client would miss its 413.
