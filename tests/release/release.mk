@@ -44,12 +44,15 @@ define stage
 	cp $(PORTS)/$(1)/core $(PORTS)/$(1)/site/ewp/$(3)
 endef
 
+# QEMU 7 aborts if a fork of several threads starts one, ignores RLIMIT_AS and reports no CPU time.
+BEYOND_QEMU := fork or threads_that_fit or outgrows_memory or real_cpu_time
+
 # Through a script, so that the interpreters which tests start are emulated too.
 test-arm64: $(VENV)/has-pip $(PORTS)/linux-aarch64/core
 	$(call stage,linux-aarch64,manylinux_2_28_aarch64 --platform manylinux2014_aarch64,_core.cpython-314-aarch64-linux-gnu.so)
 	install tests/release/emulated-python $(CACHE)/linux-aarch64/bin
 	PYTHONPATH=$(CURDIR)/$(PORTS)/linux-aarch64/site \
-		$(CACHE)/linux-aarch64/bin/emulated-python -m pytest $(ARGS)
+		$(CACHE)/linux-aarch64/bin/emulated-python -m pytest -k "not ($(BEYOND_QEMU))" $(ARGS)
 
 # Wine 8 lacks a call that `_wmi` makes, and `platform` does without that module.
 # Its pipes also lose empty messages, which ProcessPoolExecutor sends to wake its own thread.
