@@ -29,7 +29,7 @@ check-ports: $(VENV)/has-test $(VENV)/has-release $(VENV)/has-zig $(CACHE)/actio
 	$(call zig,aarch64-linux-musl,$(POSIX_HEADERS)) -DPy_GIL_DISABLED
 	$(call zig,x86_64-macos.11.0,$(POSIX_HEADERS))
 	$(call zig,aarch64-macos.11.0,$(POSIX_HEADERS)) -DPy_GIL_DISABLED
-	$(call zig,aarch64-windows-gnu,win-64/include) -DPy_GIL_DISABLED
+	$(call zig,aarch64-windows-gnu,win-64/include)
 	clang++ $(PORT_FLAGS) -isystem $(HOST_HEADERS) -fsyntax-only -Wall $(PORTS)/core.cpp
 	clang++ $(PORT_FLAGS) --target=x86_64-w64-mingw32 -isystem $(CACHE)/win-64/include \
 		-isystem $(MINGW_HEADERS) -isystem $(MINGW_HEADERS)/x86_64-w64-mingw32 -DPy_GIL_DISABLED \
@@ -44,8 +44,9 @@ define stage
 	cp $(PORTS)/$(1)/core $(PORTS)/$(1)/site/ewp/$(3)
 endef
 
-# QEMU 7 aborts if a fork of several threads starts one, ignores RLIMIT_AS and reports no CPU time.
-BEYOND_QEMU := fork or threads_that_fit or outgrows_memory or real_cpu_time
+# QEMU 7 aborts if a fork of several threads starts one, ignores RLIMIT_AS, reports no CPU time,
+# and keeps memory for each thread that has ended.
+BEYOND_QEMU := fork or threads_that_fit or outgrows_memory or real_cpu_time or memory_stays_flat
 
 # Through a script, so that the interpreters which tests start are emulated too.
 test-arm64: $(VENV)/has-pip $(PORTS)/linux-aarch64/core
