@@ -45,6 +45,7 @@ include "_engine/clock.pyx"
 include "_engine/token.pyx"
 
 # The pool.
+include "_engine/favourite.pyx"
 include "_engine/register.pyx"
 include "_engine/engine.pyx"
 include "_engine/staffing.pyx"

@@ -3,7 +3,8 @@
 cdef struct Packed:
     PyObject* variables  # of the submitter's context; NULL if it had none
     PyObject* kwnames  # NULL without keywords
-    Py_ssize_t nargs
+    int nargs
+    bint borrows_fn  # from the pool: see favourite.pyx
     PyObject* items[1]  # fn, the positional arguments, the keywords' values: as in a vectorcall
 
 
@@ -12,7 +13,7 @@ cdef inline Py_ssize_t item_count(Py_ssize_t nargs, PyObject* kwnames) noexcept:
 
 
 cdef inline Packed* pack(
-    PyObject* fn, PyObject** args, Py_ssize_t nargs, PyObject* kwnames
+    PyObject* fn, PyObject** args, Py_ssize_t nargs, PyObject* kwnames, bint borrows_fn
 ) noexcept:
     """NULL if out of memory. Runs no Python code."""
     cdef Py_ssize_t index, count = item_count(nargs, kwnames)
@@ -21,9 +22,9 @@ cdef inline Packed* pack(
     if packed:
         packed.variables = NULL
         packed.kwnames = retained(kwnames)
-        packed.nargs = nargs
+        packed.nargs, packed.borrows_fn = <int>nargs, borrows_fn
         items = packed.items
-        items[0] = retained(fn)
+        items[0] = fn if borrows_fn else retained(fn)
         for index in range(1, count):
             items[index] = retained(args[index - 1])
     return packed
@@ -38,7 +39,7 @@ cdef inline void discard(Packed* packed) noexcept:
     cdef PyObject** items
     if packed:
         items = packed.items
-        for index in range(item_count(packed.nargs, packed.kwnames)):
+        for index in range(packed.borrows_fn, item_count(packed.nargs, packed.kwnames)):
             Py_XDECREF(items[index])
         Py_XDECREF(packed.kwnames)
         Py_XDECREF(packed.variables)
@@ -81,6 +82,12 @@ cdef class Call:
         """The same arguments, for another function."""
         return new_call(fn, self.args, self.keywords)
 
+    def _on(self, fn):
+        """`fn(*args, **kwargs)`, without building a dict."""
+        if self.args is None:
+            raise TypeError("the Call was never initialised")
+        return checked(call_with(<PyObject*>fn, self))
+
     def within(self, duration):
         """This call as a step that fails with JobTimeout `duration` after it starts.
 
@@ -108,11 +115,12 @@ cdef class Call:
                 self.keywords[(<tuple>kwnames)[index]] = <object>args[nargs + index]
         return 0
 
-    cdef PyObject* make(self) noexcept:
-        cdef PyObject* keywords = NULL
-        if self.keywords is not None:
-            keywords = <PyObject*>self.keywords
-        return PyObject_Call(<PyObject*>self.fn, <PyObject*>self.args, keywords)
+
+cdef inline PyObject* call_with(PyObject* fn, Call call) noexcept:
+    cdef PyObject* keywords = NULL
+    if call.keywords is not None:
+        keywords = <PyObject*>call.keywords
+    return PyObject_Call(fn, <PyObject*>call.args, keywords)
 
 
 cdef inline Call new_call(object fn, tuple args, dict keywords):

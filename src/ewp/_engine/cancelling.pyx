@@ -137,7 +137,8 @@ cdef int claim_for_cancelling(Engine engine, Entry entry, list unstarted,
         unstarted.append(job_from((<FutureCore>target).packed))
     else:
         claimed[-1] = None
-        unstarted.append(job_for(<object>target, ()) if kind == BARE else job_from(<Packed*>target))
+        job = job_from(<Packed*>target) if kind == PACKED else job_for(<object>target, ())
+        unstarted.append(job)
     return 0
 
 

@@ -68,6 +68,7 @@ cdef FutureCore part_from_future(Task task):
     with cython.critical_section(future):
         future.task = None
     task.future = task.context = task.variables = None
+    drop_stack(task)
     if task.stray is not None:
         note_stray(future, task.stray)
     PyObject_GC_Track(<void*>task)

@@ -2,11 +2,12 @@
 
 cdef enum Kind:  # the low bits of an Entry; the rest is a pointer that the entry owns
     BARE = 0  # a function to call with no arguments and no context
-    PACKED = 1
-    WITH_FUTURE = 2
-    WITH_TASK = 3  # also points at a future
-    TICKET = 4  # stands for the unclaimed items of a Stream
-    FRONT_TICKET = 5  # the same, for those that have had their wait in NORMAL_LANE
+    BORROWED = 1  # the same, but the entry does not own it: see favourite.pyx
+    PACKED = 2
+    WITH_FUTURE = 3
+    WITH_TASK = 4  # also points at a future
+    TICKET = 5  # stands for the unclaimed items of a Stream
+    FRONT_TICKET = 6  # the same, for those that have had their wait in NORMAL_LANE
     KIND = 7
 
 
@@ -29,7 +30,7 @@ cdef inline PyObject* target_of(Entry entry) noexcept nogil:
 cdef void drop_entry(Entry entry) noexcept:
     if kind_of(entry) == PACKED:
         discard(<Packed*>target_of(entry))
-    else:
+    elif kind_of(entry) != BORROWED:
         Py_XDECREF(target_of(entry))
 
 
@@ -46,6 +47,7 @@ cdef class Engine:
     cdef bint drop_in  # behave as the stdlib's executor does
     cdef bint reports_every_failure
     cdef dict roster  # the Workers, as keys
+    cdef Favourite favourite
     cdef Register tasks
     cdef list free_numbers  # for thread names
     cdef Word numbers
@@ -94,6 +96,7 @@ cdef class Engine:
                     drop_entry(entry)
                 else:
                     lane_trim(lane, NULL)
+        Py_XDECREF(<PyObject*><intptr_t>self.favourite.held.get())
 
     def counts(self):
         """The engine's fields of `Stats`."""

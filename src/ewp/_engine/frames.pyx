@@ -139,11 +139,13 @@ cdef PyObject* mishap(Worker worker, Frame* frame, PyObject* result, Ending* end
 cdef Packed* repack(Frame* frame) noexcept:
     """A copy of the frame's call that outlives it. NULL if out of memory."""
     if frame.packed:
-        return pack(frame.fn, arguments(frame.packed), frame.packed.nargs, frame.packed.kwnames)
+        return pack(
+            frame.fn, arguments(frame.packed), frame.packed.nargs, frame.packed.kwnames, False
+        )
     if frame.item and (<Stream>frame.owner).star:
         return pack(frame.fn, PySequence_Fast_ITEMS(<object>frame.item),
-                    PyTuple_GET_SIZE(frame.item), NULL)
-    return pack(frame.fn, &frame.item, frame.item != NULL, NULL)
+                    PyTuple_GET_SIZE(frame.item), NULL, False)
+    return pack(frame.fn, &frame.item, frame.item != NULL, NULL, False)
 
 
 cdef Job job_taking(Packed* packed):

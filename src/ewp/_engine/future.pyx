@@ -21,7 +21,10 @@ cdef class Home:
     cdef PyObject* engine  # borrowed: valid for whoever holds one of its unreleased jobs
     cdef object weak_engine
     cdef object weak_host
+    cdef Word made, batch  # futures made since the last wait, and before it; both approximate
+    cdef char _apart_from_producers[CACHE_LINE]
     cdef bint forked
+    cdef char _apart_from_readers[CACHE_LINE]
     cdef Patience patience, loop_patience  # of threads, and of event loops
 
 
@@ -188,6 +191,8 @@ cdef inline FutureCore new_future(Home home):
     PyObject_GC_UnTrack(<void*>future)
     future.state.set(PENDING)
     future.home = home
+    if PARALLEL and home is not None:
+        home.made.set(home.made.get() + 1)
     return future
 
 
@@ -283,6 +288,13 @@ cdef bint is_done(void* future) noexcept nogil:
     return (<FutureCore>future).state.get() & DONE
 
 
+cdef inline bint reads_in_bulk(Home home) noexcept:
+    if home.made.get():
+        home.batch.set(home.made.get())
+        home.made.set(0)
+    return home.batch.get() >= LONG_LEAD
+
+
 cdef bint await_done(FutureCore future, int64_t deadline) except -1:
     if phase_of(future) & DONE:
         return True
@@ -295,6 +307,10 @@ cdef bint await_done(FutureCore future, int64_t deadline) except -1:
         if deadline == NEVER and run_child(worker, future):
             return True
         promote(worker, future)
+    if PARALLEL and home is not None and reads_in_bulk(home) and began + SHORT_WAIT < deadline:
+        nap_detached(GATHERING_PAUSE)  # right behind a worker, it would fight for each cache line
+        if is_done(<void*>future):
+            return True
     if home is not None and spin_detached(&home.patience, is_done, <void*>future, 0):
         return True
     cdef Bell bell = Bell.__new__(Bell)

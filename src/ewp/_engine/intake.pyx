@@ -29,9 +29,13 @@ cdef bint await_room(Engine engine, int64_t deadline) except -1:
         engine.turn_began.set(began)  # the next in line gets a turn
     else:
         hub.producers_waking.add(1)  # a spinner is as good as a producer that has been woken
-        found = spin_detached(
-            &engine.for_room, has_ample_room, hub, min(hub.counts.capacity, 250) * 8
-        )
+        if PARALLEL and hub.counts.capacity > 4 * LONG_LEAD:  # the workers have plenty to do
+            nap_detached(GATHERING_PAUSE)
+            found = has_room(hub)
+        else:
+            found = spin_detached(
+                &engine.for_room, has_ample_room, hub, min(hub.counts.capacity, 250) * 8
+            )
         hub.producers_waking.add(-1)
         if found:
             return True
@@ -117,11 +121,12 @@ cdef inline object accept(Engine engine, PyObject** args, Py_ssize_t nargs, PyOb
         variables = NULL
 
     cdef Entry entry
-    cdef Packed* packed
+    cdef Packed* packed = NULL
+    cdef bint borrows = may_borrow(&engine.favourite, fn)
     if nargs == 1 and not kwnames and not variables and not wants_future:
-        entry = entry_for(retained(fn), BARE)
+        entry = entry_for(fn, BORROWED) if borrows else entry_for(retained(fn), BARE)
     else:
-        packed = pack(fn, args + 1, nargs - 1, kwnames)
+        packed = pack(fn, args + 1, nargs - 1, kwnames, borrows)
         if not packed:
             raise MemoryError
         packed.variables = retained(variables)
@@ -135,6 +140,12 @@ cdef inline object accept(Engine engine, PyObject** args, Py_ssize_t nargs, PyOb
         if not admit_or_drop(engine, entry, deadline, overfill):
             return None
     # From admission to here nothing may run Python code or detach: workers wait for this entry.
+    if borrows and not may_borrow(&engine.favourite, fn):
+        Py_XINCREF(fn)
+        if packed:
+            packed.borrows_fn = False
+        else:
+            entry = entry_for(fn, BARE)
     if not publish(&engine.hub, NORMAL_LANE, entry):
         try:
             give_up_on_admitted(&engine.hub)

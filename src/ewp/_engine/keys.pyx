@@ -274,8 +274,9 @@ cdef inline Place next_heir(KeyLine line):
 cdef bint holds(Task task, KeyLine line, Py_ssize_t limit) except -1:
     """Whether the job, or one that it was called from, has the key: it would wait for itself."""
     cdef Place place
+    cdef list stack = task.stack  # its own, which no other thread changes
     while task is not None:
-        for entry in list(task.stack or ()):
+        for entry in stack:
             if type(entry) is not Place:
                 continue
             place = <Place>entry
@@ -288,4 +289,5 @@ cdef bint holds(Task task, KeyLine line, Py_ssize_t limit) except -1:
                 )
             return True
         task = task.caller
+        stack = None if task is None else copy_of_stack(task)
     return False

@@ -7,9 +7,9 @@ cdef enum:
     STRIDE_TIME = 40 * MICROSECOND
     TINY_JOB = 1 * MICROSECOND  # below this, workers lose more to cache misses than they gain
     STAND_BY_TIME = 200 * MICROSECOND
-    SPRINT_PROGRESS = 40  # jobs in that time
+    SPRINT_PROGRESS = 20  # jobs in that time
     BRISK_PROGRESS = 5  # for each worker: a pace that no job which sleeps can keep
-    TASK_ALLOWANCE = 2 * MICROSECOND  # a task's own cost, which is shared state too
+    TASK_ALLOWANCE = 6 * MICROSECOND  # a task's own cost, which is shared state too
     GATHERING_PAUSE = 8 * MICROSECOND
 
 

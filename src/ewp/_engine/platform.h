@@ -36,14 +36,17 @@ namespace ewp {
 struct Word {
     std::atomic<int64_t> value;
 
+#if EWP_PARALLEL
     int64_t get() const { return value.load(); }
     void set(int64_t to) { value.store(to, std::memory_order_release); }
-#if EWP_PARALLEL
     int64_t add(int64_t n) { return value.fetch_add(n) + n; }
     int64_t set_bits(int64_t bits) { return value.fetch_or(bits); }
     int64_t clear_bits(int64_t bits) { return value.fetch_and(~bits); }
     bool swap_if(int64_t from, int64_t to) { return value.compare_exchange_strong(from, to); }
 #else
+    // A detached thread only polls, and takes the GIL before it acts on what it saw.
+    int64_t get() const { return value.load(std::memory_order_relaxed); }
+    void set(int64_t to) { value.store(to, std::memory_order_relaxed); }
     int64_t add(int64_t n) { int64_t sum = get() + n; set(sum); return sum; }
     int64_t set_bits(int64_t bits) { int64_t was = get(); set(was | bits); return was; }
     int64_t clear_bits(int64_t bits) { int64_t was = get(); set(was & ~bits); return was; }
@@ -106,6 +109,17 @@ inline void relax() {
 #endif
 }
 #endif
+
+// Fetches memory that another core wrote, and that this one is about to write.
+inline void prefetch(const void *start, int bytes) {
+    for (int offset = 0; EWP_PARALLEL && offset < bytes; offset += 64) {
+#if defined(__GNUC__) && defined(__x86_64__)
+        __asm__("prefetchw (%0)" ::"r"((const char *)start + offset));
+#elif defined(__GNUC__)
+        __builtin_prefetch((const char *)start + offset, 1);
+#endif
+    }
+}
 
 // Held for a few instructions, never across a Python call or a detach.
 struct Lock {

@@ -15,6 +15,7 @@ cdef extern from "Python.h":
     bint PyCallable_Check(PyObject* value)
     bint PyCoro_CheckExact(PyObject* value)
     bint PyFunction_Check(PyObject* value)
+    PyObject* PyFunction_GET_CLOSURE(PyObject* function)
     bint PyGen_Check(object value)
     bint PyMethod_Check(PyObject* value)
     PyObject* PyMethod_GET_FUNCTION(PyObject* method)

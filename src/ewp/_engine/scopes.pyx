@@ -90,7 +90,7 @@ cdef void close_scope(Task task, Scope scope) noexcept:
 
 cdef int64_t earliest_limit(Task task) except -1:
     cdef int64_t when = NEVER
-    for entry in list(task.stack or ()):
+    for entry in copy_of_stack(task):
         if type(entry) is Scope:
             when = min(when, (<Scope>entry).when)
     return when

@@ -167,9 +167,25 @@ cdef inline int push_step(Task task, object steps) except -1:
         stack = PyList_New(USUAL_DEPTH)
         Py_SET_SIZE(<PyObject*>stack, 0)
         PyObject_GC_UnTrack(<void*>stack)  # it is empty by the time its task can be garbage
-        task.stack = <list>stack
+        with cython.critical_section(task):
+            task.stack = <list>stack
+        task.stack_maker = role()
     task.stack.append(steps)
     return 0
+
+
+cdef inline void drop_stack(Task task) noexcept:
+    """Without a GIL, freeing another thread's object interrupts that thread."""
+    if PARALLEL and task.stack_maker == role():
+        with cython.critical_section(task):
+            task.stack = None  # it is empty
+
+
+cdef list copy_of_stack(Task task):
+    """For a thread that may not own the task."""
+    with cython.critical_section(task):
+        stack = task.stack
+    return [] if stack is None else list(stack)
 
 
 cdef inline object pop_step(Task task):
@@ -218,10 +234,23 @@ cdef int wait_for(Task task, object future) except -1:
 
 cdef bint collect(Task task) except -1:
     """Whether the wait is over. A wake-up is only a hint."""
+    cdef int64_t phase
     awaited = task.awaited
     if type(awaited) is Nap:
         if not (<Nap>awaited).over.get():
             return False
+    elif type(awaited) is future_class:  # as below, without the calls of methods
+        phase = phase_of(awaited)
+        if not phase & DONE:
+            return False
+        if task.step is None:
+            outcome = (<FutureCore>awaited).outcome
+            if phase == WAS_CANCELLED:
+                task.error = CancelledError()
+            elif is_failure(outcome):
+                task.error = (<Failure>outcome).read()
+            else:
+                task.value = outcome
     elif not awaited.done():
         return False
     elif task.step is None:  # otherwise it only held up that step

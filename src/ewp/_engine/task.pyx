@@ -25,6 +25,7 @@ cdef class Task(Job):
     cdef bint has_reader
     # The owner's.
     cdef list stack  # generators, Scopes and Hooks, outermost first
+    cdef ThreadRole* stack_maker
     cdef ThreadRole* stepper  # the thread that is running a generator of the stack, if any
     cdef Py_ssize_t layer  # that generator's index
     cdef object step, value, error, awaited
@@ -317,6 +318,9 @@ cdef class Task(Job):
         return False
 
 
+cdef int TASK_SIZE = (<PyTypeObject*>Task).tp_basicsize
+
+
 cdef Task new_task(Engine engine, bint has_reader):
     if not keep_reserve():  # ending a task takes memory
         raise MemoryError
@@ -334,7 +338,7 @@ cdef inline PyObject* make_call(Task task, Call call) noexcept:
     cdef ThreadRole* me = role()
     cdef PyObject* before = me.calling
     me.calling = <PyObject*>task
-    cdef PyObject* result = call.make()
+    cdef PyObject* result = call_with(<PyObject*>call.fn, call)
     me.calling = before
     return result
 
@@ -360,6 +364,7 @@ cdef inline void leave_context(object context) noexcept:
 
 cdef void run_task(Worker worker, Frame* frame) noexcept:
     cdef Task task = task_of(<FutureCore>frame.owner)
+    prefetch(<void*>task, TASK_SIZE)
     if task is not None and task.claim():
         frame.job = <PyObject*>task
         if worker.searching:

@@ -112,6 +112,8 @@ cdef int work(Worker worker) except -1:
             else:
                 if worker.searching:
                     pass_on(worker)
+                if PARALLEL and worker.pace.countdown == LONGEST_STRIDE and frame.kind != TICKET:
+                    consider_favourite(&worker.engine.favourite, frame.fn)
                 run(worker, &frame)
             if once and worker.poison is None:
                 break
@@ -167,7 +169,7 @@ cdef inline Took take(Worker worker, Frame* frame) noexcept:
 cdef inline bint claim_entry(Hub* hub, Entry entry, Frame* frame) noexcept:
     cdef PyObject* target = target_of(entry)
     frame.kind = kind_of(entry)
-    if frame.kind == BARE:
+    if frame.kind <= BORROWED:
         frame.fn = target
     elif frame.kind == PACKED:
         frame.packed = <Packed*>target
@@ -261,6 +263,7 @@ cdef void doze(Worker worker) noexcept:
     cdef bint woken = True
     hub.sprinter.swap_if(<intptr_t><PyObject*>worker, 0)
     keep_reserve()
+    drop_favourite(&engine.favourite, &hub.counts)
     if announce(hub, worker.parker, worker.searching):
         if worker.kept:
             if hub.workers.get() <= hub.floor.get() and drained(&hub.counts):
@@ -300,6 +303,7 @@ cdef bint leave(Worker worker, bint timed_out) noexcept:
             worker.searching = False
             hub.searching.add(-1)
         summon_quietly(worker.engine)
+    drop_favourite(&worker.engine.favourite, &hub.counts)
     if not hub.workers.get():
         tidy(worker.engine, False)
     return True

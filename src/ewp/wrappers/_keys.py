@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Hashable
+from operator import methodcaller
 from typing import TYPE_CHECKING
 
 from ewp import _checks
@@ -114,7 +115,7 @@ def _key_function(key: Key) -> Callable[[Call], Hashable]:
         return _function_itself
     if callable(key):
         check_plain(key, "key")  # each call would give a new key
-        return lambda call: key(*call.args, **call.kwargs)
+        return methodcaller("_on", key)
     try:
         hash(key)
     except TypeError as error:
