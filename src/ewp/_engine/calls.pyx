@@ -4,7 +4,7 @@ cdef struct Packed:
     PyObject* variables  # of the submitter's context; NULL if it had none
     PyObject* kwnames  # NULL without keywords
     int nargs
-    bint borrows_fn  # from the pool: see favourite.pyx
+    bint borrows  # the function and the variables belong to the pool's favourite
     PyObject* items[1]  # fn, the positional arguments, the keywords' values: as in a vectorcall
 
 
@@ -13,7 +13,7 @@ cdef inline Py_ssize_t item_count(Py_ssize_t nargs, PyObject* kwnames) noexcept:
 
 
 cdef inline Packed* pack(
-    PyObject* fn, PyObject** args, Py_ssize_t nargs, PyObject* kwnames, bint borrows_fn
+    PyObject* fn, PyObject** args, Py_ssize_t nargs, PyObject* kwnames, bint borrows
 ) noexcept:
     """NULL if out of memory. Runs no Python code."""
     cdef Py_ssize_t index, count = item_count(nargs, kwnames)
@@ -22,9 +22,9 @@ cdef inline Packed* pack(
     if packed:
         packed.variables = NULL
         packed.kwnames = retained(kwnames)
-        packed.nargs, packed.borrows_fn = <int>nargs, borrows_fn
+        packed.nargs, packed.borrows = <int>nargs, borrows
         items = packed.items
-        items[0] = fn if borrows_fn else retained(fn)
+        items[0] = fn if borrows else retained(fn)
         for index in range(1, count):
             items[index] = retained(args[index - 1])
     return packed
@@ -39,10 +39,11 @@ cdef inline void discard(Packed* packed) noexcept:
     cdef PyObject** items
     if packed:
         items = packed.items
-        for index in range(packed.borrows_fn, item_count(packed.nargs, packed.kwnames)):
+        for index in range(packed.borrows, item_count(packed.nargs, packed.kwnames)):
             Py_XDECREF(items[index])
         Py_XDECREF(packed.kwnames)
-        Py_XDECREF(packed.variables)
+        if not packed.borrows:
+            Py_XDECREF(packed.variables)
         PyMem_Free(packed)
 
 

@@ -67,6 +67,12 @@ cdef inline bint drained(Counters* counts) noexcept nogil:
     return pushed(counts) == released
 
 
+cdef inline bint only_waiting(Counters* counts) noexcept nogil:
+    cdef int64_t others = counts.released.get()
+    others += counts.waiting.get()
+    return pushed(counts) == others
+
+
 cdef inline int64_t room_until(Counters* counts) noexcept nogil:
     """The value of `pushed` at which the pool is full."""
     cdef int64_t waiting, taken

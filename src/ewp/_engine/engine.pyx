@@ -2,7 +2,7 @@
 
 cdef enum Kind:  # the low bits of an Entry; the rest is a pointer that the entry owns
     BARE = 0  # a function to call with no arguments and no context
-    BORROWED = 1  # the same, but the entry does not own it: see favourite.pyx
+    BORROWED = 1  # the same, or with the favourite's context; owned by the favourite
     PACKED = 2
     WITH_FUTURE = 3
     WITH_TASK = 4  # also points at a future
@@ -96,7 +96,7 @@ cdef class Engine:
                     drop_entry(entry)
                 else:
                     lane_trim(lane, NULL)
-        Py_XDECREF(<PyObject*><intptr_t>self.favourite.held.get())
+        free_favourite(&self.favourite)
 
     def counts(self):
         """The engine's fields of `Stats`."""

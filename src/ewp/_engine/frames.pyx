@@ -52,14 +52,16 @@ cdef inline PyObject* invoke(Frame* frame) noexcept:
     return vectorcall(frame.fn, &frame.item, 1, NULL)
 
 
-cdef inline PyObject* variables_for(Frame* frame) noexcept:
+cdef inline PyObject* variables_for(Worker worker, Frame* frame) noexcept:
+    if PARALLEL and frame.kind == BORROWED and worker.engine.favourite.variables.get():
+        return object_at(&worker.engine.favourite.variables)
     if frame.packed and frame.packed.variables:
         return frame.packed.variables
     return <PyObject*>(<Stream>frame.owner).variables if frame.item else no_variables
 
 
-cdef PyObject* invoke_nested(Frame* frame) noexcept:
-    cdef PyObject* context = context_with(variables_for(frame))
+cdef PyObject* invoke_nested(Frame* frame, PyObject* variables) noexcept:
+    cdef PyObject* context = context_with(variables)
     cdef PyObject* result = NULL
     if context and PyContext_Enter(context) == 0:
         result = invoke(frame)
@@ -70,9 +72,9 @@ cdef PyObject* invoke_nested(Frame* frame) noexcept:
 
 cdef inline PyObject* invoke_isolated(Worker worker, Frame* frame) noexcept:
     """Make the call in its submitter's context. One that is still the same is used again."""
-    cdef PyObject* variables = variables_for(frame)
+    cdef PyObject* variables = variables_for(worker, frame)
     if frame.outer:
-        return invoke_nested(frame)
+        return invoke_nested(frame, variables)
     if not worker.scratch or variables_in(worker.scratch)[0] != variables:
         if not worker.engine.drop_in:
             drop_scratch(worker)

@@ -121,31 +121,30 @@ cdef inline object accept(Engine engine, PyObject** args, Py_ssize_t nargs, PyOb
         variables = NULL
 
     cdef Entry entry
-    cdef Packed* packed = NULL
-    cdef bint borrows = may_borrow(&engine.favourite, fn)
-    if nargs == 1 and not kwnames and not variables and not wants_future:
+    cdef Packed* packed
+    cdef bint admitted = may_borrow(&engine.favourite, fn, variables) and (
+        admit(&engine.hub.counts, 0, False) == ADMITTED
+    )
+    cdef bint borrows = admitted and may_borrow(&engine.favourite, fn, variables)
+    if nargs == 1 and not kwnames and (borrows or not variables) and not wants_future:
         entry = entry_for(fn, BORROWED) if borrows else entry_for(retained(fn), BARE)
     else:
         packed = pack(fn, args + 1, nargs - 1, kwnames, borrows)
         if not packed:
+            if admitted:
+                give_up_on_admitted(&engine.hub)
             raise MemoryError
-        packed.variables = retained(variables)
+        packed.variables = variables if borrows else retained(variables)
         if wants_future:
             (<FutureCore>accepted).packed = packed
             entry = entry_for(retained(<PyObject*>accepted), WITH_FUTURE)
         else:
             entry = entry_for(packed, PACKED)
 
-    if admit(&engine.hub.counts, 0, False) != ADMITTED:
+    if not admitted and admit(&engine.hub.counts, 0, False) != ADMITTED:
         if not admit_or_drop(engine, entry, deadline, overfill):
             return None
     # From admission to here nothing may run Python code or detach: workers wait for this entry.
-    if borrows and not may_borrow(&engine.favourite, fn):
-        Py_XINCREF(fn)
-        if packed:
-            packed.borrows_fn = False
-        else:
-            entry = entry_for(fn, BARE)
     if not publish(&engine.hub, NORMAL_LANE, entry):
         try:
             give_up_on_admitted(&engine.hub)

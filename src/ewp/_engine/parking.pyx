@@ -15,7 +15,7 @@ cdef enum:
     SHORT_WAIT = 250 * MICROSECOND  # after a wait this short, the next is worth a spin
     SELFISH_TIME = 3 * MICROSECOND
     CROWDED_TIME = 100 * MILLISECOND
-    GIL_GRACE = 4 * MICROSECOND
+    GIL_GRACE = 15 * MICROSECOND
 
 ctypedef bint (*Condition)(void* subject) noexcept nogil
 

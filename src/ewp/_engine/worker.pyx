@@ -113,7 +113,7 @@ cdef int work(Worker worker) except -1:
                 if worker.searching:
                     pass_on(worker)
                 if PARALLEL and worker.pace.countdown == LONGEST_STRIDE and frame.kind != TICKET:
-                    consider_favourite(&worker.engine.favourite, frame.fn)
+                    consider_favourite(&worker.engine.favourite, frame.fn, frame.packed)
                 run(worker, &frame)
             if once and worker.poison is None:
                 break
