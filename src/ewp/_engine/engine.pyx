@@ -52,6 +52,7 @@ cdef class Engine:
     cdef list free_numbers  # for thread names
     cdef Word numbers
     cdef set departed  # threads of retired workers that may not have ended yet
+    cdef Py_ssize_t sweep_at  # the size at which those that have are dropped
     cdef object staffing
     cdef Word stale  # about how many entries stand for jobs that are gone
     cdef Patience for_jobs, for_room

@@ -19,6 +19,16 @@ cdef bint has_ample_room(void* hub) noexcept nogil:
     return room(counts) >= min(counts.capacity, <int64_t>AMPLE_ROOM)
 
 
+cdef bint linger_for_room(Engine engine, int64_t longest) noexcept:
+    cdef Hub* hub = &engine.hub
+    cdef bint jobs_block = hub.workers.get() - hub.idle.length.get() > 2 * cpus.get() + 2
+    if hub.counts.capacity > 4 * LONG_LEAD and (PARALLEL or jobs_block):
+        # The workers have plenty to do, so places may as well gather.
+        nap_detached(min(longest, <int64_t>(SLICE if jobs_block else GATHERING_PAUSE)))
+        return has_room(hub)
+    return spin_detached(&engine.for_room, has_ample_room, hub, min(hub.counts.capacity, 250) * 8)
+
+
 cdef bint await_room(Engine engine, int64_t deadline) except -1:
     cdef Hub* hub = &engine.hub
     cdef int64_t began = now()
@@ -29,13 +39,7 @@ cdef bint await_room(Engine engine, int64_t deadline) except -1:
         engine.turn_began.set(began)  # the next in line gets a turn
     else:
         hub.producers_waking.add(1)  # a spinner is as good as a producer that has been woken
-        if PARALLEL and hub.counts.capacity > 4 * LONG_LEAD:  # the workers have plenty to do
-            nap_detached(GATHERING_PAUSE)
-            found = has_room(hub)
-        else:
-            found = spin_detached(
-                &engine.for_room, has_ample_room, hub, min(hub.counts.capacity, 250) * 8
-            )
+        found = linger_for_room(engine, deadline - began)
         hub.producers_waking.add(-1)
         if found:
             return True

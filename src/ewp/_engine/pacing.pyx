@@ -3,6 +3,7 @@
 
 cdef enum:
     SLICE = 600 * MICROSECOND
+    SLICES_UNWATCHED = 3  # reading the CPU clock takes a system call
     LONGEST_STRIDE = 32  # jobs between two looks at the clock
     STRIDE_TIME = 40 * MICROSECOND
     TINY_JOB = 1 * MICROSECOND  # below this, workers lose more to cache misses than they gain
@@ -18,7 +19,8 @@ cdef struct Pace:
     bint was_slow
     int64_t since_rest  # jobs run since the lanes were last empty
     int64_t checked_at, slice_began
-    int64_t cpu_at_hand_off
+    int64_t cpu_at_look
+    int slices_to_skip
 
 
 cdef object gil_is_enabled = getattr(sys, "_is_gil_enabled", None)
@@ -59,9 +61,15 @@ cdef void end_slice(Worker worker) noexcept:
         free_returned_objects()
         return
     # A worker that mostly sleeps in its jobs has been letting go of the GIL all along.
-    cdef int64_t cpu = thread_cpu_time()
-    if cpu - worker.pace.cpu_at_hand_off >= SLICE * 3 // 4 and runnable(worker.hub):
-        worker.pace.cpu_at_hand_off = cpu
+    cdef Pace* pace = &worker.pace
+    if pace.slices_to_skip:
+        pace.slices_to_skip -= 1
+        return
+    cdef int64_t cpu = thread_cpu_time(), used = cpu - pace.cpu_at_look
+    pace.cpu_at_look = cpu
+    if used < SLICE // 2:
+        pace.slices_to_skip = SLICES_UNWATCHED
+    elif runnable(worker.hub):
         hand_off(worker)
 
 

@@ -1,7 +1,7 @@
 # Starting worker threads, which can fail at any time.
 
 cdef enum:
-    MOST_THREADS_AT_ONCE = 16
+    MOST_THREADS_AT_ONCE = 64
     MOST_ERRANDS = 1024  # threads start only while errands block, as a slow `on_error` does
 
 
@@ -125,10 +125,11 @@ cdef Worker new_worker(Engine engine):
 cdef int strike_off(Worker worker) except -1:
     """Move a retired worker's thread to where `shutdown` can still join it."""
     cdef Engine engine = worker.engine
-    if len(engine.departed) % 16 == 15:
+    if len(engine.departed) > engine.sweep_at and not engine.hub.closing.get():
         engine.departed.difference_update(
             [thread for thread in list(engine.departed) if not thread.is_alive()]
         )
+        engine.sweep_at = 2 * len(engine.departed) + 16
     engine.departed.add(worker.thread)
     engine.roster.pop(worker, None)
     engine.free_numbers.append(worker.number)
