@@ -6,7 +6,7 @@
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from cpython.object cimport PyObject, PyTypeObject, traverseproc, visitproc
+from cpython.object cimport PyObject, PyTypeObject, ternaryfunc, traverseproc, visitproc
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from cpython.version cimport PY_VERSION_HEX
 from libc.stdint cimport int64_t, intptr_t, uintptr_t

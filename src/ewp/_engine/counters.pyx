@@ -96,16 +96,17 @@ cdef inline Admission admit_some(
     while True:
         gate = counts.gate.get()
         flags = gate & (UNSTAFFED | CLOSED | SEALED | SCREENED) & ~waived
-        if flags:
+        if unlikely(flags != 0):
             return NO_WORKER if flags == UNSTAFFED else SHUT_OUT
-        if (gate >> GATE_SHIFT) + jobs[0] > counts.admit_until.get() or counts.has_waited.get():
+        if unlikely((gate >> GATE_SHIFT) + jobs[0] > counts.admit_until.get()
+                    or counts.has_waited.get()):
             until = room_until(counts)
             if not overfill:
                 if gate >> GATE_SHIFT >= until:
                     return NO_ROOM
                 jobs[0] = min(jobs[0], until - (gate >> GATE_SHIFT))
             counts.admit_until.set(until)
-        if counts.gate.swap_if(gate, gate + (jobs[0] << GATE_SHIFT)):
+        if likely(counts.gate.swap_if(gate, gate + (jobs[0] << GATE_SHIFT))):
             return ADMITTED
 
 

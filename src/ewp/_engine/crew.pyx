@@ -226,7 +226,7 @@ cdef inline void offer_room(Hub* hub) noexcept nogil:
 cdef inline void release(Hub* hub, int64_t jobs) noexcept nogil:
     """The last step of every job."""
     hub.counts.released.add(jobs)
-    if (hub.joiners.length.get() or hub.closing.get()) and drained(&hub.counts):
+    if unlikely(hub.joiners.length.get() or hub.closing.get()) and drained(&hub.counts):
         line_wake_all(&hub.joiners, NULL)
         if hub.closing.get():
             line_wake_all(&hub.idle, &hub.searching)

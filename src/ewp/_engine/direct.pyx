@@ -98,7 +98,10 @@ cdef bint call_here(Task task, Call call) except -1:
             task.phase = CALLING
     del spent_token
     if aside:
-        wait_for(task, stand_in(task._make_aside, call))
+        future = <FutureCore>stand_in(task._make_aside, call)
+        # A quick call then needs no watcher, and no waking.
+        spin_detached(&future.home.patience, is_done, <void*>future, 0)
+        wait_for(task, future)
         return True
     take_result(task, make_call(task, call))
     with cython.critical_section(task):

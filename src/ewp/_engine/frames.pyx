@@ -73,9 +73,9 @@ cdef PyObject* invoke_nested(Frame* frame, PyObject* variables) noexcept:
 cdef inline PyObject* invoke_isolated(Worker worker, Frame* frame) noexcept:
     """Make the call in its submitter's context. One that is still the same is used again."""
     cdef PyObject* variables = variables_for(worker, frame)
-    if frame.outer:
+    if unlikely(frame.outer != NULL):
         return invoke_nested(frame, variables)
-    if not worker.scratch or variables_in(worker.scratch)[0] != variables:
+    if unlikely(not worker.scratch or variables_in(worker.scratch)[0] != variables):
         if not worker.engine.drop_in:
             drop_scratch(worker)
             worker.scratch = context_with(variables)
@@ -84,34 +84,38 @@ cdef inline PyObject* invoke_isolated(Worker worker, Frame* frame) noexcept:
     return invoke(frame)
 
 
-cdef inline void run(Worker worker, Frame* frame) noexcept:
+cdef inline void run(Worker worker, Frame* frame, bint bare) noexcept:
+    """With `bare` a constant, the compiler drops what a function without arguments never needs."""
     cdef Hub* hub = worker.hub
     cdef PyObject* result
     cdef Ending ending = COMPLETED
-    result = invoke_isolated(worker, frame) if worker.poison is None else NULL
-    if frame.kind == TICKET and not frame.outer:
+    result = invoke_isolated(worker, frame) if likely(worker.poison is None) else NULL
+    if not bare and frame.kind == TICKET and not frame.outer:
         result = run_further_items(worker, frame, result)
     pop_frame(worker, frame)
-    if not result or PyCoro_CheckExact(result):
+    if unlikely(not result or PyCoro_CheckExact(result)):
         result = mishap(worker, frame, result, &ending)
-    if hub.attention.get() & FORKED:
+    if unlikely(hub.attention.get() & FORKED):
         return  # the job forked, and this is the child: its ending belongs to the parent
     # The arguments go before the outcome shows.
-    Py_XDECREF(frame.job)
-    if frame.kind == BARE:
+    if unlikely(frame.job != NULL):
+        Py_XDECREF(frame.job)
+    if not bare:
+        discard(frame.packed)
+        Py_XDECREF(frame.item)
+    elif not PARALLEL or frame.kind == BARE:
         Py_XDECREF(frame.fn)
-    discard(frame.packed)
-    Py_XDECREF(frame.item)
+    if bare or not frame.owner:
+        Py_XDECREF(result)
+        hub.counts.ended[<int>ending].add(1)
+        release(hub, 1)
+        return
     if frame.kind == WITH_FUTURE:
         conclude(worker.engine, <FutureCore>frame.owner, <object>result, ending)
         Py_XDECREF(result)
     else:
-        if frame.owner:
-            hub.counts.ended[<int>ending].add(1)
-            deposit(<Stream>frame.owner, frame.index, result, ending)
-        else:
-            Py_XDECREF(result)
-            hub.counts.ended[<int>ending].add(1)
+        hub.counts.ended[<int>ending].add(1)
+        deposit(<Stream>frame.owner, frame.index, result, ending)
         release(hub, 1)
     Py_XDECREF(frame.owner)
 

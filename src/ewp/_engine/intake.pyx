@@ -100,24 +100,25 @@ cdef int give_up_on_admitted(Hub* hub) except -1:
 
 cdef inline int call_for_worker(Engine engine) except -1:
     # The stdlib's executor starts a thread inside `submit` whenever none is free.
-    if engine.drop_in and engine.hub.workers.get() < engine.hub.ceiling.get():
+    if unlikely(engine.drop_in) and engine.hub.workers.get() < engine.hub.ceiling.get():
         grow_eagerly(engine)
     return summon_worker(engine)
+
+
+cdef bint needs_task(Engine engine, PyObject* fn) except -1:
+    if not PyCallable_Check(fn) and not engine.drop_in:
+        raise TypeError(f"fn must be callable, not {type(<object>fn).__name__}")
+    return wrapped_in(fn) is not None
 
 
 cdef inline object accept(Engine engine, PyObject** args, Py_ssize_t nargs, PyObject* kwnames,
                           bint wants_future, int64_t deadline, bint overfill):
     """`args` starts with the function. Returns a Future or True, or None for a refused try."""
-    if nargs < 1:
+    if unlikely(nargs < 1):
         raise TypeError("missing the positional argument 'fn', the function to run")
     cdef PyObject* fn = args[0]
-    if not PyFunction_Check(fn):
-        if not PyCallable_Check(fn) and not engine.drop_in:
-            raise TypeError(f"fn must be callable, not {type(<object>fn).__name__}")
-        if wrapped_in(fn) is not None:
-            return accept_task(
-                engine, args, nargs, kwnames, wants_future, deadline, NO_DELAY, overfill
-            )
+    if unlikely(not PyFunction_Check(fn)) and needs_task(engine, fn):
+        return accept_task(engine, args, nargs, kwnames, wants_future, deadline, NO_DELAY, overfill)
     accepted = new_future(engine.home) if wants_future else True
     # Borrowed, so read last: an allocation can run a finalizer that sets a variable.
     cdef PyObject* variables = current_variables()
@@ -130,7 +131,7 @@ cdef inline object accept(Engine engine, PyObject** args, Py_ssize_t nargs, PyOb
         admit(&engine.hub.counts, 0, False) == ADMITTED
     )
     cdef bint borrows = admitted and may_borrow(&engine.favourite, fn, variables)
-    if nargs == 1 and not kwnames and (borrows or not variables) and not wants_future:
+    if not wants_future and likely(nargs == 1 and not kwnames and (borrows or not variables)):
         entry = entry_for(fn, BORROWED) if borrows else entry_for(retained(fn), BARE)
     else:
         packed = pack(fn, args + 1, nargs - 1, kwnames, borrows)
@@ -145,11 +146,11 @@ cdef inline object accept(Engine engine, PyObject** args, Py_ssize_t nargs, PyOb
         else:
             entry = entry_for(packed, PACKED)
 
-    if not admitted and admit(&engine.hub.counts, 0, False) != ADMITTED:
+    if not admitted and unlikely(admit(&engine.hub.counts, 0, False) != ADMITTED):
         if not admit_or_drop(engine, entry, deadline, overfill):
             return None
     # From admission to here nothing may run Python code or detach: workers wait for this entry.
-    if not publish(&engine.hub, NORMAL_LANE, entry):
+    if unlikely(not publish(&engine.hub, NORMAL_LANE, entry)):
         try:
             give_up_on_admitted(&engine.hub)
         finally:

@@ -52,7 +52,7 @@ cdef bint run_nested(Worker worker, FutureCore future, Stream stream) noexcept:
     cdef PyObject* outer_task = role().task
     role().task = NULL
     worker.depth += 1
-    run(worker, &frame)
+    run(worker, &frame, False)
     worker.depth -= 1
     role().task = outer_task
     if future is not None:

@@ -149,8 +149,9 @@ inline ThreadRole *role() {
 }
 
 inline PyObject *vectorcall(PyObject *fn, PyObject **args, size_t nargsf, PyObject *kwnames) {
-    if (PyFunction_Check(fn)) return ((PyFunctionObject *)fn)->vectorcall(fn, args, nargsf, kwnames);
-    return PyObject_Vectorcall(fn, args, nargsf, kwnames);
+    vectorcallfunc call = PyObject_Vectorcall;
+    if (PyFunction_Check(fn)) call = ((PyFunctionObject *)fn)->vectorcall;
+    return call(fn, args, nargsf, kwnames);
 }
 
 // A context is a box around an immutable mapping, its variables. A job holds the mapping, so

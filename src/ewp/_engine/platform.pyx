@@ -33,6 +33,12 @@ cdef extern from "platform.h" namespace "ewp" nogil:
     void prefetch(const void* start, int size)
 
 
+# Cython defines these. They keep the path of a tiny job in one straight line.
+cdef extern from * nogil:
+    bint likely(bint condition)
+    bint unlikely(bint condition)
+
+
 cdef enum:
     CACHE_LINE = 128
     MICROSECOND = 1000

@@ -24,7 +24,7 @@ cdef struct Ring:
     Word successor  # Ring*
     int shift
     int64_t mask
-    Slot* slots
+    Slot slots[1]  # and as many more as it has room for
 
 
 cdef struct Lane:
@@ -42,7 +42,6 @@ cdef Ring* ring_new(int shift) noexcept nogil:
     if ring:
         ring.shift = shift
         ring.mask = (<int64_t>1 << shift) - 1
-        ring.slots = <Slot*>(ring + 1)
     return ring
 
 
@@ -52,14 +51,14 @@ cdef inline bint ring_push(Ring* ring, Entry entry) noexcept nogil:
     cdef Slot* slot
     while True:
         tail = ring.tail.get()
-        if tail & RING_CLOSED:
+        if unlikely(tail & RING_CLOSED != 0):
             return False
         slot = &ring.slots[tail & ring.mask]
         vacant = (tail >> ring.shift) * 2
         stamp = slot.stamp.get()
-        if stamp < vacant:
+        if unlikely(stamp < vacant):
             return False
-        if stamp == vacant and ring.tail.swap_if(tail, tail + 1):
+        if likely(stamp == vacant and ring.tail.swap_if(tail, tail + 1)):
             slot.entry = entry
             slot.stamp.set(vacant + 1)
             return True
@@ -75,9 +74,9 @@ cdef inline Entry ring_pop(Ring* ring) noexcept nogil:
         slot = &ring.slots[head & ring.mask]
         filled = (head >> ring.shift) * 2 + 1
         stamp = slot.stamp.get()
-        if stamp < filled:
+        if unlikely(stamp < filled):
             return 0
-        if stamp == filled and ring.head.swap_if(head, head + 1):
+        if likely(stamp == filled and ring.head.swap_if(head, head + 1)):
             entry = slot.entry
             slot.stamp.set(filled + 1)
             return entry
@@ -135,7 +134,7 @@ cdef inline bint lane_push(Lane* lane, Entry entry) noexcept nogil:
     cdef Ring* ring
     while True:
         ring = ring_at(&lane.tail)
-        if ring_push(ring, entry):
+        if likely(ring_push(ring, entry)):
             return True
         if not lane_extend(lane, ring, ring.shift + 1):
             return False
@@ -147,7 +146,7 @@ cdef inline Entry lane_pop(Lane* lane) noexcept nogil:
     while True:
         ring = ring_at(&lane.head)
         entry = ring_pop(ring)
-        if entry or not ring_is_spent(ring):
+        if likely(entry != 0) or not ring_is_spent(ring):
             return entry
         lane.head.swap_if(<intptr_t>ring, ring.successor.get())
 

@@ -42,7 +42,7 @@ cdef int try_launch(Engine engine) except -1:
 
 
 cdef inline int summon_worker(Engine engine) except -1:
-    if not engine.hub.searching.get() and summon(&engine.hub):
+    if unlikely(not engine.hub.searching.get()) and summon(&engine.hub):
         grow(engine)
     return 0
 

@@ -167,9 +167,9 @@ cdef inline int push_step(Task task, object steps) except -1:
         stack = PyList_New(USUAL_DEPTH)
         Py_SET_SIZE(<PyObject*>stack, 0)
         PyObject_GC_UnTrack(<void*>stack)  # it is empty by the time its task can be garbage
-        with cython.critical_section(task):
-            task.stack = <list>stack
-        task.stack_maker = role()
+        task.stack = <list>stack
+        if PARALLEL and task.engine is not None:
+            task.stack_maker = role()
     task.stack.append(steps)
     return 0
 

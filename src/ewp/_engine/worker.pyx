@@ -102,24 +102,27 @@ cdef int work(Worker worker) except -1:
         wait_until_needed(worker)
     begin_slice(worker)
     while not worker.retired.get():
-        if hub.attention.get() & (EXCESS | FORKED) and leave(worker, False):
+        if unlikely(hub.attention.get() & (EXCESS | FORKED)) and leave(worker, False):
             break
         took = take(worker, &frame)
-        if took == A_JOB:
-            if frame.kind == WITH_TASK:
+        if likely(took == A_JOB):
+            if unlikely(frame.kind == WITH_TASK):
                 run_task(worker, &frame)
                 worker.pace.checked_at += TASK_ALLOWANCE if PARALLEL else 0
             else:
-                if worker.searching:
+                if unlikely(worker.searching):
                     pass_on(worker)
                 if PARALLEL and worker.pace.countdown == LONGEST_STRIDE and frame.kind != TICKET:
                     consider_favourite(&worker.engine.favourite, frame.fn, frame.packed)
-                run(worker, &frame)
-            if once and worker.poison is None:
+                if likely(frame.kind <= BORROWED):
+                    run(worker, &frame, True)
+                else:
+                    run(worker, &frame, False)
+            if unlikely(once) and worker.poison is None:
                 break
             worker.pace.since_rest += 1
             worker.pace.countdown -= 1
-            if worker.pace.countdown <= 0:
+            if unlikely(worker.pace.countdown <= 0):
                 check_pace(worker)
         elif took == NOTHING:
             if once:
@@ -138,29 +141,29 @@ cdef inline Took take(Worker worker, Frame* frame) noexcept:
     cdef bint claimed = False
     clear_frame(frame)
     worker.guard.acquire()
-    if hub.attention.get() & ~EXCESS:
+    if unlikely(hub.attention.get() & ~EXCESS):
         worker.guard.release()
         return NOTHING
-    if worker.stream and claim_item(<Stream>worker.stream, frame):
+    if unlikely(worker.stream != NULL) and claim_item(<Stream>worker.stream, frame):
         claimed = True
     else:
-        if hub.in_side_lanes.get():
+        if unlikely(hub.in_side_lanes.get()):
             entry = pop_fairly(hub, worker.turn)
             worker.turn = (worker.turn + 1) % 64
         else:
             entry = lane_pop(&hub.lanes[<int>NORMAL_LANE])
         claimed = entry and claim_entry(hub, entry, frame)
-    if claimed:
+    if likely(claimed):
         push_frame(worker, frame)
     worker.guard.release()
-    if is_ticket(entry):
+    if unlikely(is_ticket(entry)):
         forget_stream(worker)
         worker.stream = target_of(entry)
         cancel_if_ticketless(<Stream>worker.stream)
-    elif entry and not claimed:
+    elif unlikely(entry and not claimed):
         worker.engine.stale.add(-1)
         drop_entry(entry)
-    if claimed:
+    if likely(claimed):
         offer_room(hub)
         return A_JOB
     return A_STALE_ENTRY if entry else NOTHING
@@ -169,7 +172,7 @@ cdef inline Took take(Worker worker, Frame* frame) noexcept:
 cdef inline bint claim_entry(Hub* hub, Entry entry, Frame* frame) noexcept:
     cdef PyObject* target = target_of(entry)
     frame.kind = kind_of(entry)
-    if frame.kind <= BORROWED:
+    if likely(frame.kind <= BORROWED):
         frame.fn = target
     elif frame.kind == PACKED:
         frame.packed = <Packed*>target
@@ -177,7 +180,7 @@ cdef inline bint claim_entry(Hub* hub, Entry entry, Frame* frame) noexcept:
     elif frame.kind == WITH_FUTURE:
         if not claim_future(<FutureCore>target, frame):
             return False
-    elif frame.kind == WITH_TASK:
+    elif unlikely(frame.kind == WITH_TASK):
         frame.owner = target
         return True  # the task itself decides, and counts, outside the guard
     else:

@@ -39,6 +39,13 @@ cdef class Wrapped:
         return f"<wrapped {name_of(self)}>"
 
 
+cdef object call_wrapped(Wrapped wrapped, tuple args, PyObject* kwargs):
+    """`__call__`, without the dict that Cython makes even where there are no keywords."""
+    return call_directly(wrapped, args, dict(<object>kwargs) or None if kwargs else None)
+
+
+(<PyTypeObject*>Wrapped).tp_call = <ternaryfunc>call_wrapped
+
 cdef object partial_type = partial
 
 
