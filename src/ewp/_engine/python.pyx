@@ -23,6 +23,7 @@ cdef extern from "Python.h":
     object PyDescr_NewMethod(PyTypeObject* owner, PyMethodDef* definition)
     void PyType_Modified(PyTypeObject* owner)
     bint PyObject_IS_GC(PyObject* value)
+    bint PyObject_GC_IsTracked(PyObject* value)
     void PyObject_GC_Track(void* value)
     void PyObject_GC_UnTrack(void* value)
     PyObject* PyObject_Call(PyObject* fn, PyObject* args, PyObject* kwargs)

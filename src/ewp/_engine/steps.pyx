@@ -197,7 +197,18 @@ cdef inline object pop_step(Task task):
         top = PySequence_Fast_ITEMS(stack)[last]
         PySequence_Fast_ITEMS(stack)[last] = NULL
         Py_SET_SIZE(<PyObject*>stack, last)
+    if task.hid_steps and PyGen_Check(<object>top) and not PyObject_GC_IsTracked(top):
+        PyObject_GC_Track(top)  # freeing a generator takes that for granted
     return checked(top)
+
+
+cdef void hide_steps(Task task) noexcept:
+    """Passes of the collector over waiting jobs' generators would make long lines slow."""
+    if not PARALLEL and task.stack:
+        task.hid_steps = True
+        for steps in task.stack:
+            if PyGen_Check(steps):
+                PyObject_GC_UnTrack(<void*>steps)
 
 
 cdef inline void take_result(Task task, PyObject* result) noexcept:

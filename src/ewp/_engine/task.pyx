@@ -32,7 +32,7 @@ cdef class Task(Job):
     cdef object stray  # a future for a call that has timed out and is still running
     cdef object variables, context
     cdef int scopes, calls
-    cdef bint had_scope, hooks_to_start
+    cdef bint had_scope, hooks_to_start, hid_steps
     # Guarded by the critical section.
     cdef TaskPhase phase
     cdef Seat seat
@@ -202,6 +202,7 @@ cdef class Task(Job):
         return self.context
 
     cdef bint park(self) noexcept:
+        hide_steps(self)
         with cython.critical_section(self):
             if self.woken or self.alarmed or self.interrupted:
                 self.woken = False

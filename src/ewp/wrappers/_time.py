@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -30,6 +31,8 @@ def deadline(when: datetime) -> Decorator:
     """As `timeout`, but at a moment, also in the queue. A naive datetime is local time."""
     if not isinstance(when, datetime):
         raise TypeError(f"when must be a datetime, not {when!r}")
+    with suppress(ValueError, OverflowError, OSError):  # the ends of the calendar have no zone
+        when = when.astimezone()  # once, as it takes longer than a small job
 
     def steps(job: Task, call: Call) -> Steps:
         return (yield call.until(when))
