@@ -137,6 +137,8 @@ class Wrapped:
 
 class Thread(threading.Thread):
     def __init__(self, name: str, target: Callable[..., object], *args: object) -> None: ...
+    @property
+    def daemon(self) -> bool: ...  # type: ignore[override]
     def await_start(self) -> None: ...
 
 class _Host(Protocol):

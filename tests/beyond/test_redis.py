@@ -1,6 +1,6 @@
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import psutil
 import pytest
@@ -58,7 +58,7 @@ def test_a_lease_that_cannot_be_renewed_is_lost(redis_server, client, pool, stuc
     token = stuck.arrived().token
     if outage == "stopped":
         redis_server.stop()
-    with frozen(redis_server):
+    with frozen(redis_server) if outage == "frozen" else nullcontext():
         assert isinstance(future.exception(PATIENCE), ewp.LeaseLost)
     assert token.cancelled
 

@@ -262,6 +262,7 @@ cdef class Clock:
         # The timers are leaked: freeing them would run the parent's jobs' finalizers.
         while self.size:
             self.extract(self.size - 1)
+        forget_holder(<PyObject*>self)
         self.served, self.wake_at = False, 0
         self.bell = Bell.__new__(Bell)
         self.start_lock = threading.RLock()

@@ -96,14 +96,17 @@ cdef class KeyTable:
 
     cdef dict lines  # hash -> KeyLine
     cdef Py_ssize_t size, peak
-    cdef int forks
+    cdef Word forks
+    cdef Lock renewal  # after a fork, in place of the critical section
 
     def __cinit__(self):
-        self.lines, self.forks = {}, forks
+        self.lines = {}
+        self.forks.set(forks)
 
     def __len__(self):
+        self.forget_parent()
         with cython.critical_section(self):
-            return self.size if self.forks == forks else 0
+            return self.size
 
     def take(self, Task job not None, key, Py_ssize_t limit=1):
         """A place for the job, which must yield its `turn` if it has one."""
@@ -130,8 +133,7 @@ cdef class KeyTable:
         cdef Place stale
         cdef FutureCore turn = None
         code = hash(key)
-        if self.forks != forks:
-            self.forget_parent()
+        self.forget_parent()
         while True:
             head = line = stale = None
             with cython.critical_section(self):
@@ -232,11 +234,16 @@ cdef class KeyTable:
         return 0
 
     cdef int forget_parent(self) except -1:
+        if self.forks.get() == forks:
+            return 0
         cdef dict fresh = {}
-        with cython.critical_section(self):
-            if self.forks != forks:
-                Py_XINCREF(<PyObject*>self.lines)  # nothing of the parent's is finalized here
-                self.lines, self.size, self.forks = fresh, 0, forks
+        self.renewal.acquire()
+        if self.forks.get() != forks:
+            forget_holder(<PyObject*>self)
+            Py_XINCREF(<PyObject*>self.lines)  # nothing of the parent's is finalized here
+            self.lines, self.size = fresh, 0
+            self.forks.set(forks)
+        self.renewal.release()
         return 0
 
 

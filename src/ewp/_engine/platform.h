@@ -164,6 +164,14 @@ struct ContextPrefix {
 
 inline PyObject **variables_in(PyObject *context) { return &((ContextPrefix *)context)->variables; }
 
+// For a forked child. A critical section's mutex is handed to a waiting thread even while that
+// thread is stopped, so the child can inherit it locked.
+inline void forget_holder(PyObject *object) {
+#ifdef Py_GIL_DISABLED
+    object->ob_mutex = PyMutex{};
+#endif
+}
+
 inline PyObject *current_context() { return PyThreadState_Get()->context; }
 
 }  // namespace ewp
