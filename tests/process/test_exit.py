@@ -6,11 +6,13 @@ from process.scene import WORDS
 from support import starts_threads_at_exit
 
 
+@starts_threads_at_exit
 @pytest.mark.parametrize("ending", ["pass", "del pool", "pool.shutdown(wait=False)"])
 def test_accepted_jobs_finish_in_silence(start, ending):
     assert start(f"pool = make(); launch(pool); {ending}").finish() == WORDS
 
 
+@starts_threads_at_exit
 @pytest.mark.parametrize(("ending", "status"), [("sys.exit(3)", 3), ("1 / 0", 1)])
 def test_accepted_jobs_finish_when_main_fails(start, ending, status):
     assert start(f"pool = make(); launch(pool); {ending}").finish(status, quiet=False) == WORDS

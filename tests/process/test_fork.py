@@ -4,10 +4,12 @@ import pytest
 
 from process.child import Child
 from process.scene import WORDS
+from support import starts_threads_at_exit
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
+@starts_threads_at_exit
 def test_the_child_starts_afresh_and_the_parent_is_untouched(start):
     script = """
         import concurrent.futures

@@ -209,6 +209,7 @@ def outgrow(megabytes):
     pool.submit_after(3600, int)
     pool.pause()
     ewp.no_overlap
+    ballast = bytes(4 << 20)  # the handler below needs memory too
     cap_memory(megabytes)
     try:
         while True:
@@ -216,6 +217,7 @@ def outgrow(megabytes):
             if future and future.done():  # accepted, but it could not be set to wait
                 future.result()
     except MemoryError:
+        del ballast
         lift_cap()
     pool.resume()
     while pool.stats().queued + pool.stats().running:

@@ -104,3 +104,21 @@ def test_a_handler_may_shut_down_while_the_timer_thread_starts(start_pool):
         say(pool.submit_after(0.001, abs, -7).result())
     """
     assert start_pool(script).finish() == ["7"]
+
+
+def test_a_finalizer_may_join_a_frozen_worker(start_pool):
+    script = """
+        class Owner:
+            def __del__(self, write=os.write):
+                self.thread.join()
+                write(1, b"joined")
+
+        pool, gate = make(), threading.Event()
+        pool.submit(gate.wait)
+        while not pool.stats().running:
+            time.sleep(0.001)
+        owner = Owner()
+        owner.thread = threading.enumerate()[1]
+        pool.terminate()
+    """
+    assert start_pool(script).finish() == ["joined"]

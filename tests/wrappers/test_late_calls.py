@@ -153,3 +153,44 @@ def test_an_offloaded_turn_that_timed_out_is_not_overlapped(make_pool, clock, ga
             clock.advance(9)
             assert pool.stats().pushed == 1
         gate.set()
+
+
+@pytest.mark.parametrize("inner", [identity, retry(1)], ids=["plain", "wrapped"])
+@pytest.mark.parametrize("ending", ["timeout", "interrupt"])
+def test_a_call_that_was_left_behind_is_outside_the_pool(
+    timed_pool, clock, gate, stuck, ending, inner
+):
+    refused = ewp.Future()
+
+    def late():
+        stuck()
+        inner(lambda: refused.set_result(timed_pool.try_submit(noop) is None))()
+
+    future = timed_pool.submit(plainly_decorated(timeout(1)(late)))
+    stuck.arrived()
+    clock.advance(1) if ending == "timeout" else future.interrupt()
+    assert concurrent.futures.wait([future], PATIENCE).done
+    timed_pool.shutdown()
+    gate.set()
+    assert refused.result(PATIENCE)
+
+
+def test_no_thread_is_lent_to_a_call_that_was_left_behind(timed_pool, clock, gate, stuck):
+    arrived, go, waited = threading.Event(), threading.Event(), ewp.Future()
+
+    def late():
+        arrived.set()
+        assert go.wait(PATIENCE)
+        child = timed_pool.submit(noop)
+        concurrent.futures.wait([child], 0.01)
+        waited.set_result(child.done())
+
+    future = timed_pool.submit(plainly_decorated(timeout(1)(late)))
+    assert arrived.wait(PATIENCE)
+    clock.advance(1)
+    assert isinstance(future.exception(PATIENCE), JobTimeout)
+    timed_pool.submit(stuck)
+    stuck.arrived()
+    go.set()
+    assert not waited.result(PATIENCE)
+    assert timed_pool.stats().workers == 1

@@ -44,11 +44,21 @@ cdef int inherit(Task task, ThreadRole* me) except -1:
         return 0
     task.resource, task.attempt = outer.resource, outer.attempt
     if me.task:
-        task.caller = <Task>me.task
+        task.caller, task.from_call = <Task>me.task, me.calling == me.task
         if me.calling != me.task and outer.timed_out:
             return 0  # steps that deal with a timeout are not under it
     task.outer = outer
     return 0
+
+
+cdef bint is_left_behind(Task task) noexcept:
+    """Whether this thread is under a direct call that its caller no longer waits for."""
+    cdef bint in_call = role().calling == <PyObject*>task
+    while task is not None and task.engine is None:
+        if in_call and task.stray is not None:
+            return True
+        in_call, task = task.from_call, task.caller
+    return False
 
 
 cdef int link_to_outer(Task task) except -1:
@@ -76,7 +86,7 @@ cdef int block(Task task) except -1:
             promote(worker, future)
         if spin_detached(&future.home.patience, is_done, <void*>future, 0):
             return 0
-    elif future is not None:
+    elif future is not None and not is_left_behind(task):
         worker = task.patron  # a key, perhaps held by a job in this worker's queue
     cdef int64_t began = now()
     wait_stalled(worker, task.bell, NEVER)

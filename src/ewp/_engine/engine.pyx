@@ -208,7 +208,9 @@ cdef class Engine:
 
     def await_cancelling(self):
         """Wait until what other threads are cancelling has been listed."""
-        while self.hub.attention.get() >= ONE_DRAIN and not (role().inside or self.home.forked):
+        while self.hub.attention.get() >= ONE_DRAIN and not (
+            role().inside != NULL or self.home.forked or is_finalizing()
+        ):
             nap_detached(MICROSECOND)
             PyErr_CheckSignals()
 
@@ -219,7 +221,7 @@ cdef class Engine:
     def await_launches(self, timeout=None):
         """Wait for the threads that others are starting. A finished pool begins no more."""
         cdef int64_t starting, deadline = deadline_in(timeout, "timeout", False)
-        while not role().launching and not self.home.forked:
+        while not (role().launching or self.home.forked or is_finalizing()):
             self.hub.idle.lock.acquire()
             starting = self.hub.starting.get()
             self.hub.idle.lock.release()
@@ -249,7 +251,7 @@ cdef class Engine:
 
 cdef int usable_cpus() except -1:
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
+        return <int>len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
 
 
@@ -266,7 +268,7 @@ cdef bint is_inside(Engine engine) noexcept:
     if me.inside == <PyObject*>engine:
         return True
     if me.task and (<Task>me.task).acts_for(engine.home):
-        return not (<Task>me.task).timed_out
+        return True
     return me.worker and (<Worker>me.worker).engine is engine and not (<Worker>me.worker).is_stray()
 
 

@@ -20,7 +20,9 @@ cdef inline bint may_borrow(Favourite* favourite, PyObject* fn, PyObject* variab
 
 cdef inline void consider_favourite(Favourite* favourite, PyObject* fn, Packed* packed) noexcept:
     # It may outlive its jobs for a while, so it must not hold their data, as a closure would.
-    if not favourite.held.get() and PyFunction_Check(fn) and not PyFunction_GET_CLOSURE(fn):
+    if not favourite.held.get() and PyFunction_Check(fn) and not (
+        PyFunction_GET_CLOSURE(fn) or PyFunction_GET_DEFAULTS(fn) or PyFunction_GET_KW_DEFAULTS(fn)
+    ):
         if favourite.held.swap_if(0, <intptr_t>fn):
             favourite.variables.set(<intptr_t>retained(packed.variables) if packed else 0)
             favourite.on_loan.set(<intptr_t>retained(fn))

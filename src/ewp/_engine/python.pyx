@@ -16,6 +16,8 @@ cdef extern from "Python.h":
     bint PyCoro_CheckExact(PyObject* value)
     bint PyFunction_Check(PyObject* value)
     PyObject* PyFunction_GET_CLOSURE(PyObject* function)
+    PyObject* PyFunction_GET_DEFAULTS(PyObject* function)
+    PyObject* PyFunction_GET_KW_DEFAULTS(PyObject* function)
     bint PyGen_Check(object value)
     bint PyMethod_Check(PyObject* value)
     PyObject* PyMethod_GET_FUNCTION(PyObject* method)

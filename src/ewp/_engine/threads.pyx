@@ -78,13 +78,15 @@ class Thread(threading.Thread):
 
     def await_start(self):
         """Polls, since Ctrl-C inside `Event.wait` can leave the event locked against the thread."""
-        while not (self._started._flag or has_ended(self)):
+        while not (self._started._flag or has_ended(self) or is_finalizing()):
             nap_detached(START_POLL)
             PyErr_CheckSignals()
 
     def join(self, timeout=None):
         # Before 3.13, Ctrl-C in the stdlib's `join` makes a live thread pass for ended.
         cdef int64_t began = now(), deadline = deadline_in(timeout, "timeout", True)
+        if is_finalizing():  # other threads are frozen
+            return
         if self._forks == forks and self.daemon:
             if began < deadline and not has_ended(self):
                 spin_detached(&thread_patience, is_done, <void*>self._ended, 0)
