@@ -32,6 +32,7 @@ def test_finalizers_may_submit_whenever_the_collector_runs(start):
         class Litter:
             def __init__(self):
                 self.cycle = self
+                made.append(None)
 
             def __del__(self):
                 futures.append(pool.submit(keyed, 0))
@@ -42,7 +43,7 @@ def test_finalizers_may_submit_whenever_the_collector_runs(start):
             return Litter()
 
         keyed = ewp.no_overlap("key")(abs)
-        pool, futures = make(capacity=None), []
+        pool, made, futures = make(capacity=None), [], []
         gc.set_threshold(3, 1, 1000)
         for number in range(500):
             future = pool.submit(ewp.retry()(drop) if number % 2 else drop, Litter())
@@ -51,7 +52,8 @@ def test_finalizers_may_submit_whenever_the_collector_runs(start):
             elif number % 3 == 1:
                 future.result()
         del future
-        while gc.collect() or pool.stats().processed < pool.stats().pushed:
+        while (stats := pool.stats()).processed < stats.pushed or len(futures) < 2 * len(made):
+            gc.collect()
             time.sleep(0.001)
         pool.shutdown()
         say(len(futures) >= 1000, {future.result() for future in futures})

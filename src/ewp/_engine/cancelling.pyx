@@ -199,9 +199,10 @@ cdef void shrink_lane(Hub* hub, int index, Lane* swept) noexcept:
     cdef Ring* keep
     if last == lane.oldest and last.shift == FIRST_RING_SHIFT:
         return
-    # Whoever pushes holds an unreleased job. So if there is none after the move,
-    # every later push starts from the new ring, and the old ones hold only stale entries.
-    if lane_extend(lane, last, FIRST_RING_SHIFT) and drained(&hub.counts):
+    # Whoever pushes holds an unreleased job or is abandoned. So if there is neither after the
+    # move, every later push starts from the new ring, and the old ones hold only stale entries.
+    if (lane_extend(lane, last, FIRST_RING_SHIFT) and drained(&hub.counts)
+            and not hub.abandoned.get()):
         sweep(hub, index, swept)
         keep = ring_at(&last.successor)
         while lane.oldest != keep and ring_is_spent(lane.oldest):
