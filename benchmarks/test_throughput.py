@@ -18,6 +18,7 @@ from peers import (
     race_producers,
     submit_and_read,
 )
+from support import FREE_THREADED
 
 request_id = contextvars.ContextVar("request_id")
 FAST_PEERS = {"ewp", "bare"}
@@ -125,6 +126,8 @@ def test_requests(race, peer, scenario):
     requests, each = scenario
     if peer == "stdlib":  # fewer requests: the largest would take it minutes, and 16 GB
         requests = min(requests, 200_000 // each)
+    elif peer == "bare" and FREE_THREADED:  # minutes too
+        requests = min(requests, 1_000_000 // each)
     producers = min(requests, 1_000)
 
     def make_producer(enqueue):

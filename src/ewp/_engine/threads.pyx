@@ -18,15 +18,13 @@ cpdef int refuse_gevent() except -1:
     return 0
 
 
-class _Started(threading.Event):
+def _skip_waiting(_timeout=None):
     """Lets `Thread.start` return before the new thread has run.
 
     Waiting there would hand the GIL to the new worker, which would take a job and start
     another, and so on up to the limit, for jobs that one worker does faster.
     """
-
-    def wait(self, _timeout=None):
-        return True
+    return True
 
 
 class Thread(threading.Thread):
@@ -39,7 +37,7 @@ class Thread(threading.Thread):
             stdlib_thread.__init__(self, None, target, name, args, daemon=True, context=context)
         else:
             stdlib_thread.__init__(self, None, target, name, args, daemon=True)
-        self._started.__class__ = _Started
+        self._started.wait = _skip_waiting  # without a GIL, changing its class stops all threads
         self._ended = running_future()
         self._forks = forks
         self._joiners = set()
