@@ -11,7 +11,6 @@ import ewp
 from ewp.wrappers._keys import shared_keys
 from support import PATIENCE, eventually, identity, run_script
 
-
 traces_shared_steps = pytest.mark.skipif(
     sys.version_info[:2] == (3, 12),
     reason="CPython crashes if a generator traced by opcode goes on in a thread with no tracer",
