@@ -151,28 +151,29 @@ def test_a_live_worker_covers_for_a_thread_that_fails_to_start(pool, gate):
     assert len({f.result() for f in [pool.submit(barrier.wait, PATIENCE) for _ in range(4)]}) == 4
 
 
-def test_an_interrupt_leaves_no_lock_of_threading_held(pool, monkeypatch):
+def enqueue_interrupted(pool, start_thread):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(threading.Thread, "start", start_thread)
+        with pytest.raises(KeyboardInterrupt):
+            pool.enqueue(noop)
+
+
+def test_an_interrupt_leaves_no_lock_of_threading_held(pool):
     def interrupted_on_entering_with(_thread):
         threading._active_limbo_lock.acquire()
         raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch:
-        patch.setattr(threading.Thread, "start", interrupted_on_entering_with)
-        with pytest.raises(KeyboardInterrupt):
-            pool.enqueue(noop)
+    enqueue_interrupted(pool, interrupted_on_entering_with)
     assert pool.submit(identity, 1).result(PATIENCE) == 1
 
 
-def test_an_interrupt_while_a_thread_starts_loses_no_worker(make_pool, monkeypatch):
+def test_an_interrupt_while_a_thread_starts_loses_no_worker(make_pool):
     pool, start = make_pool(1), threading.Thread.start
 
     def start_then_interrupt(thread):
         start(thread)
         raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch:
-        patch.setattr(threading.Thread, "start", start_then_interrupt)
-        with pytest.raises(KeyboardInterrupt):
-            pool.enqueue(noop)
+    enqueue_interrupted(pool, start_then_interrupt)
     assert pool.submit(identity, 1).result(PATIENCE) == 1
     assert pool.stats().pushed == 1

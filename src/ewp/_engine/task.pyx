@@ -173,7 +173,8 @@ cdef class Task(Job):
         """As the owner, take steps until the task ends or belongs to somebody else."""
         cdef PyObject* outer = enter_task(self)
         cdef Need need
-        while True:
+        cdef bint is_owner = True
+        while is_owner:
             context = self.enter_context()
             need = advance(self, worker)
             if need == TO_ABORT:
@@ -184,8 +185,12 @@ cdef class Task(Job):
                 finish_task(self, need == TO_ABORT)
                 role().task = <PyObject*>self
             leave_context(context)
-            if not (need == TO_WAIT and not self.park() or need == A_WORKER and not self.queue()):
-                break
+            if need == TO_WAIT:
+                is_owner = not self.park()
+            elif need == A_WORKER:
+                is_owner = not self.queue()
+            else:
+                is_owner = False
         leave_task(outer)
 
     cdef object enter_context(self):
