@@ -90,7 +90,7 @@ class _Waiter:
     add_exception = add_cancelled = add_result
 
 
-async def outcome_of(future: Future[T]) -> T:
+async def outcome_of(future: Future[T], *, always_yield: bool = False) -> T:
     """The job's value or error. Cancelling the task cancels the job, or else its token."""
     if not future.done():
         waiter = _Waiter()
@@ -108,6 +108,8 @@ async def outcome_of(future: Future[T]) -> T:
         finally:
             waiters.remove(waiter)
             del waiters  # it holds the future, unseen by the collector
+    elif always_yield:
+        await asyncio.sleep(0)
     if future.cancelled():
         raise asyncio.CancelledError("the job was cancelled")
     try:
@@ -202,9 +204,8 @@ async def run(
         offer = partial(copy_context().run, engine.offer, fn, args, kwargs)
         future = await _submit_in_turn(engine, offer)
     try:
-        if future.done():  # a loop of quick jobs must not starve other tasks
-            await asyncio.sleep(0)
-        return await outcome_of(future)
+        # A loop of quick jobs must not starve other tasks.
+        return await outcome_of(future, always_yield=True)
     finally:
         del future  # as in `outcome_of`
 
