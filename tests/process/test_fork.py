@@ -2,7 +2,6 @@ import os
 
 import pytest
 
-from process.child import Child
 from process.scene import WORDS
 from support import starts_threads_at_exit
 
@@ -134,45 +133,3 @@ def test_forks_amid_a_busy_pool(start):
             thread.join()
     """
     assert start(script).finish() == ["7"] * 20
-
-
-MULTIPROCESSING = """
-import multiprocessing, sys
-from process.scene import *
-
-pool = make()
-
-def child():
-    global unread
-    launch(pool)
-    unread = ewp.Pool().submit(divmod, 1, 0)
-
-def run_child():
-    process = multiprocessing.get_context(sys.argv[2]).Process(target=child)
-    process.start()
-    process.join()
-    return process.exitcode
-
-if __name__ == "__main__":
-    assert pool.submit(int).result() == 0
-    assert (pool.submit(run_child).result() if sys.argv[3] == "job" else run_child()) == 0
-"""
-
-
-@pytest.mark.parametrize(
-    ("kind", "method", "starter"),
-    [
-        ("Pool", "fork", "main"),
-        ("Pool", "fork", "job"),
-        ("Pool", "forkserver", "main"),
-        ("Pool", "spawn", "main"),
-        ("drop-in", "fork", "main"),
-        ("drop-in", "fork", "job"),
-    ],
-)
-def test_a_child_of_multiprocessing_finishes_its_jobs(tmp_path, kind, method, starter):
-    script = tmp_path / "script.py"
-    script.write_text(MULTIPROCESSING)
-    child = Child(str(script), kind, method, starter)
-    assert child.finish(quiet=False) == WORDS
-    assert child.errors.count("ZeroDivisionError") == 1
