@@ -50,4 +50,6 @@ jobs:
         with:
           python-version: "3.11"
       - run: sudo apt-get update && sudo apt-get install --yes redis-server wrk
+      - name: Let the runner's Chromium start its sandbox
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: make test lint check-install
