@@ -29,21 +29,32 @@ def app(environ, start_response):
     start_response("204 No Content", [])
     return []
 """
+CONFIG = """
+import os
+
+def post_worker_init(worker):
+    os.write(1, b"booted\\n")
+"""
 
 
 @pytest.mark.skipif(sys.platform == "win32" or not find_spec("gunicorn"), reason="needs gunicorn")
 @pytest.mark.parametrize(("kind", "threads"), [("Pool", 1), ("Pool", 4), ("drop-in", 1)])
 def test_gunicorn_with_preload_runs_every_accepted_job(tmp_path, monkeypatch, kind, threads):
     (tmp_path / "service.py").write_text(APP)
+    (config := tmp_path / "config.py").write_text(CONFIG)
     monkeypatch.setenv("KIND", kind)
     for name in ("HOME", "XDG_RUNTIME_DIR"):  # where it may put a control socket
         monkeypatch.setenv(name, str(tmp_path))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         options = f"--preload --workers 2 --threads {threads} --bind fd://{listener.fileno()}"
         server = Child(
-            *("-m", "gunicorn", *options.split(), "--pythonpath", str(tmp_path), "service:app"),
+            *("-m", "gunicorn", *options.split(), "--config", str(config)),
+            *("--pythonpath", str(tmp_path), "service:app"),
             pass_fds=[listener.fileno()],
         )
+        # A worker that gets SIGTERM before it has set its handlers misses it.
+        for line in ("preloaded", "booted", "booted"):
+            server.expect(line)
         try:
             for request in range(20):
                 client = http.client.HTTPConnection(*listener.getsockname(), timeout=PATIENCE)
@@ -54,7 +65,7 @@ def test_gunicorn_with_preload_runs_every_accepted_job(tmp_path, monkeypatch, ki
             server.process.send_signal(signal.SIGTERM)
             lines = server.finish(quiet=False)
     jobs = [f"{job} {n}" for job in ("delayed", "retried", "keyed", "plain") for n in range(20)]
-    assert lines == sorted(["preloaded", *jobs])
+    assert lines == sorted(jobs)
     assert "Traceback" not in server.errors
 
 
