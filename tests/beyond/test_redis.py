@@ -1,5 +1,4 @@
 import threading
-import time
 from contextlib import contextmanager, nullcontext
 
 import psutil
@@ -21,6 +20,15 @@ def client(redis_server):
     return redis_server.client(retry=Retry(NoBackoff(), 0))
 
 
+@pytest.fixture
+def timed_locker(client, clock, monkeypatch):
+    """Its leases last 300 s on `clock`. The server keeps real time, so it expires none."""
+    # Long ago, so that whatever lease is left has run out once real time is back.
+    monkeypatch.setattr("ewp.integrations.redis.monotonic", lambda: clock.now() - 10**7)
+    monkeypatch.setattr("ewp.integrations.redis.system_clock", clock)
+    return RedisLocker(client, ttl=300, timeout=1000)
+
+
 @contextmanager
 def frozen(server):
     process = psutil.Process(server.process.pid)
@@ -31,34 +39,45 @@ def frozen(server):
         process.resume()
 
 
-def test_a_lease_is_renewed_while_its_job_runs(client, pool, gate, stuck):
-    future = pool.submit(ewp.no_overlap("a", locker=RedisLocker(client, ttl=1))(stuck))
+def test_a_lease_is_renewed_while_its_job_runs(timed_locker, client, clock, pool, gate, stuck):
+    future = pool.submit(ewp.no_overlap("a", locker=timed_locker)(stuck))
     token = stuck.arrived().token
-    assert not token.wait(1.3)
-    assert 0 < client.pttl("ewp:('no_overlap','a')") <= 1000
+    for _ in range(4):
+        assert client.expire("ewp:('no_overlap','a')", 200)
+        clock.advance(100)
+        assert timed_locker.flush()
+        assert 200 < client.ttl("ewp:('no_overlap','a')") <= 300
+    assert not token.cancelled
     gate.set()
     assert future.result(PATIENCE) == "late"
     eventually(lambda: not client.keys())
 
 
-def test_a_key_that_has_passed_to_another_is_lost_and_left_alone(client, pool, stuck):
-    locker = RedisLocker(client, ttl=1)
-    future = pool.submit(ewp.no_overlap("a", locker=locker)(stuck))
+def test_a_key_that_has_passed_to_another_is_lost_and_left_alone(
+    timed_locker, client, clock, pool, stuck
+):
+    future = pool.submit(ewp.no_overlap("a", locker=timed_locker)(stuck))
     token = stuck.arrived().token
     client.set("ewp:('no_overlap','a')", "another's")
+    clock.advance(100)
     assert isinstance(future.exception(PATIENCE), ewp.LeaseLost)
     assert token.cancelled
-    assert locker.flush()
+    assert timed_locker.flush()
     assert client.pttl("ewp:('no_overlap','a')") == -1
 
 
 @pytest.mark.parametrize("outage", ["stopped", "frozen"])
-def test_a_lease_that_cannot_be_renewed_is_lost(redis_server, client, pool, stuck, outage):
-    future = pool.submit(ewp.unique("a", locker=RedisLocker(client, ttl=0.5))(stuck))
+def test_a_lease_that_cannot_be_renewed_is_lost_before_it_expires(
+    timed_locker, redis_server, clock, pool, stuck, outage
+):
+    future = pool.submit(ewp.unique("a", locker=timed_locker)(stuck))
     token = stuck.arrived().token
     if outage == "stopped":
         redis_server.stop()
     with frozen(redis_server) if outage == "frozen" else nullcontext():
+        clock.advance(269)
+        assert not token.cancelled
+        clock.advance(1)
         assert isinstance(future.exception(PATIENCE), ewp.LeaseLost)
     assert token.cancelled
 
@@ -90,16 +109,16 @@ def test_a_slow_redis_stalls_neither_timers_nor_jobs(redis_server, client, make_
     assert not script.calls
 
 
-def test_a_grant_that_comes_after_its_ttl_is_no_lease(redis_server, client):
+def test_a_grant_that_comes_after_its_ttl_is_no_lease(timed_locker, redis_server, clock):
     with frozen(redis_server):
-        attempt = RedisLocker(client, ttl=0.1).try_acquire("a")
+        attempt = timed_locker.try_acquire("a")
         eventually(attempt.running)
-        time.sleep(0.1)
+        clock.advance(300)
     assert "so late" in str(attempt.exception(PATIENCE))
 
 
 def test_a_failed_release_is_repeated(client):
-    locker = RedisLocker(client, ttl=3)
+    locker = RedisLocker(client)
     lease = acquire(locker, "a")
     client.execute_command("ACL", "SETUSER", "default", "-eval")
     lease.release(1000)

@@ -2,6 +2,7 @@
 
 import os
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 from wrappers.test_lockers import TestContract, acquire
@@ -11,41 +12,58 @@ from support import PATIENCE, eventually, identity, run_script
 
 __all__ = ["TestContract"]
 
+TTL = 300
+
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
 @pytest.fixture(params=["redis", "filelock"])
 def recipe(request, tmp_path):
-    """Source that defines `make_locker(ttl)`, for this process and for others."""
+    """Source that defines `make_locker()`, for this process and for others."""
     pytest.importorskip(request.param)
     if request.param == "filelock":
         return f"""
 from ewp.integrations.filelock import FileLocker
-def make_locker(ttl=None):
+def make_locker():
     return FileLocker({str(tmp_path / "locks")!r})
 """
     return f"""
 import redis
 from ewp.integrations.redis import RedisLocker
 client = redis.Redis("127.0.0.1", {request.getfixturevalue("redis_server").port})
-def make_locker(ttl=60):
-    return RedisLocker(client, ttl=ttl)
+def make_locker():
+    return RedisLocker(client, ttl={TTL}, timeout={PATIENCE})
 """
 
 
 @pytest.fixture
-def make_locker(recipe):
-    names, lockers = {}, []
-    exec(recipe, names)
+def backend(recipe):
+    """What the recipe defines, in this process."""
+    backend = SimpleNamespace(client=None)
+    exec(recipe, vars(backend))
+    yield backend
+    if backend.client:
+        backend.client.close()
+
+
+@pytest.fixture
+def make_locker(backend):
+    lockers = []
 
     def make_locker():
-        lockers.append(names["make_locker"]())
+        lockers.append(backend.make_locker())
         return lockers[-1]
 
     yield make_locker
-    if "client" in names:
+    if backend.client:
         assert all(locker.flush() for locker in lockers)
-        names["client"].close()
+
+
+def skip_a_ttl(client):
+    """Remove the keys that Redis would have expired by then. Files have no ttl, and no client."""
+    for name in client.keys() if client else ():
+        if 0 <= client.ttl(name) <= TTL:
+            client.delete(name)
 
 
 @pytest.fixture
@@ -80,22 +98,26 @@ def test_processes_never_overlap(source, start_script, tmp_path):
 
 
 @needs_fork
-def test_a_killed_holder_frees_its_key_though_its_child_lives(source, start_script, make_locker):
+def test_a_killed_holder_frees_its_key_though_its_child_lives(
+    source, start_script, backend, make_locker
+):
     holder = start_script(
         source("""
-        @ewp.no_overlap("a", locker=make_locker(ttl=1))
+        @ewp.no_overlap("a", locker=make_locker())
         def hold():
             if not os.fork():
-                print("held", flush=True)
+                print("timers to renew it:", ewp._core.system_clock.pending, flush=True)
             sys.stdin.read()
             os._exit(0)
         hold()
     """)
     )
-    assert holder.stdout.readline() == "held\n"
+    assert holder.stdout.readline() == "timers to renew it: 0\n"
     locker = make_locker()
     assert acquire(locker, ("no_overlap", "a")) is None
     holder.kill()
+    holder.wait(PATIENCE)
+    skip_a_ttl(backend.client)
     eventually(lambda: acquire(locker, ("no_overlap", "a"))).release()
 
 
@@ -127,11 +149,11 @@ def test_a_forked_child_cannot_free_its_parents_key(source):
     "runner",
     ["run()", pytest.param("get_context('fork').Process(target=run).start()", marks=needs_fork)],
 )
-def test_exit_frees_keys_and_a_window_outlives_the_process(source, make_locker, runner):
+def test_exit_frees_keys_and_a_window_outlives_the_process(source, backend, make_locker, runner):
     done = run_script(
         source(f"""
         from multiprocessing import get_context
-        locker, pool = make_locker(ttl=0.5), ewp.Pool()
+        locker, pool = make_locker(), ewp.Pool()
         def run():
             pool.enqueue(ewp.unique("window", window=1000, locker=locker)(int))
             pool.submit_after(0.05, ewp.unique("none", locker=make_locker())(int))
@@ -141,6 +163,7 @@ def test_exit_frees_keys_and_a_window_outlives_the_process(source, make_locker, 
     assert (done.returncode, done.stderr) == (0, "")
     locker = make_locker()
     assert ewp.unique("none", locker=locker)(identity)(1) == 1
+    skip_a_ttl(backend.client)
     with pytest.raises(ewp.Duplicate):
         ewp.unique("window", locker=locker)(identity)(1)
 
