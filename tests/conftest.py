@@ -1,3 +1,4 @@
+import gc
 import logging
 import signal
 import threading
@@ -57,6 +58,12 @@ def make_pool(gate):
 @pytest.fixture
 def pool(make_pool):
     return make_pool()
+
+
+@pytest.fixture
+def caplog(caplog):
+    gc.collect()  # or an earlier test's unread failure could be logged during this one
+    return caplog
 
 
 @pytest.fixture

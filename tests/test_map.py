@@ -225,13 +225,13 @@ def test_terminate_hands_back_the_items_beyond_capacity_too(make_pool, gate):
         next(results)
 
 
-def test_a_long_map_lets_a_blocked_producer_in(make_pool, gate):
-    pool = make_pool(1, capacity=4)
-    accepted = threading.Event()
-    results = pool.map(lambda _: accepted.wait(0.01), range(1000))
+def test_a_long_map_lets_a_blocked_producer_in(make_pool):
+    """Until it is in, the items are slow: half of them would take all of PATIENCE."""
+    pool, accepted = make_pool(1, capacity=4), threading.Event()
+    results = pool.map(lambda _: accepted.wait(PATIENCE / 2000), range(4000))
     pool.submit(noop)
     accepted.set()
-    assert sum(results) > 500
+    assert sum(results) > 2000
 
 
 @plain_or_wrapped

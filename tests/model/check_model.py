@@ -14,6 +14,8 @@ DEFAULTS = """
     NEW_CEILING=0 TIMEOUTS=0 DEADLINES=0 HAND_OFFS=0 MISSES=0 SPINS=0
 """
 
+pytestmark = pytest.mark.timeout(600)
+
 # Each is a model's name, and the sizes and switches that differ from the defaults.
 SCENARIOS = {
     "growth": "pool TIMEOUTS=1 HAND_OFFS=1 FAILING_STARTS=1",

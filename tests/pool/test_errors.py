@@ -21,7 +21,7 @@ def fail():
 
 @pytest.mark.parametrize("kind", ERRORS)
 def test_any_exception_settles_the_future_and_spares_the_worker(make_pool, kind):
-    pool, error = make_pool(1), kind()
+    pool, error = make_pool(1, idle_timeout=None), kind()
     thread = pool.submit(threading.current_thread).result()
     future = pool.submit(throw, error)
     with pytest.raises(kind):

@@ -6,11 +6,10 @@ import random
 import threading
 import time
 
-import psutil
 import pytest
 
 import ewp
-from support import FREE_THREADED, PATIENCE, eventually, identity, noop, occupy
+from support import FREE_THREADED, PATIENCE, eventually, identity, noop, occupy, run_script
 
 
 def test_no_job_waits_behind_blocked_ones(make_pool):
@@ -45,7 +44,8 @@ def test_no_job_waits_behind_a_blocked_callback(pool, gate):
     assert inner.result(PATIENCE) == 1
 
 
-def test_one_job_at_a_time_needs_one_thread(pool):
+def test_one_job_at_a_time_needs_one_thread(make_pool):
+    pool = make_pool(idle_timeout=None)
     assert len({pool.submit(threading.get_ident).result() for _ in range(100)}) == 1
     assert pool.stats().workers == 1
 
@@ -100,15 +100,23 @@ def test_an_idle_pool_has_no_threads(make_pool):
         assert pool.stats().workers == 0
 
 
-def test_the_memory_of_a_burst_is_given_back(make_pool, gate):
-    pool = make_pool(1, capacity=None, idle_timeout=0.01)
-    occupy(pool, gate, 1)
-    for _ in range(1_500_000):
-        pool.enqueue(int)
-    peak = psutil.Process().memory_info().vms
-    gate.set()
-    eventually(lambda: psutil.Process().memory_info().vms < peak - 16_000_000)
-    assert pool.submit(identity, 1).result() == 1
+def test_the_memory_of_a_burst_is_given_back():
+    """In a fresh process, since what malloc gives back depends on all that it has done before."""
+    result = run_script("""
+        import threading, time, psutil, ewp
+        pool, gate = ewp.Pool(1, capacity=None, idle_timeout=0.01), threading.Event()
+        blocker = pool.submit(gate.wait)
+        while not blocker.running():
+            time.sleep(0.001)
+        for _ in range(1_500_000):
+            pool.enqueue(int)
+        peak = psutil.Process().memory_info().vms
+        gate.set()
+        while psutil.Process().memory_info().vms > peak - 16_000_000:
+            time.sleep(0.001)
+        print(pool.submit(abs, -7).result())
+    """)
+    assert (result.stdout, result.stderr) == ("7\n", "")
 
 
 @pytest.mark.parametrize("idle_timeout", [0, 0.001])

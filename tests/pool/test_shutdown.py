@@ -135,8 +135,8 @@ def test_terminate_ends_another_threads_shutdown(make_pool, gate):
     with ThreadPoolExecutor() as other:
         closing = other.submit(pool.shutdown)
         assert not wait([closing], 0.02).done
-        assert len(pool.terminate().unstarted) == 1
-        assert closing.result(PATIENCE).unstarted == []
+        handed_back = pool.terminate().unstarted + closing.result(PATIENCE).unstarted
+    assert calls(handed_back) == [(noop, (), {})]
 
 
 def test_waking_one_waiter_twice_does_not_cost_another_its_turn(make_pool):

@@ -18,10 +18,9 @@ FORMS = ["enqueue", "try_enqueue", "submit", "try_submit"]
 
 
 def test_a_pool_is_an_executor_that_starts_no_thread():
-    before = set(ewp_threads())
-    with ewp.Pool(min_workers=4) as pool:
+    with ewp.Pool(min_workers=4, name="unused") as pool:
         assert isinstance(pool, Executor)
-        assert set(ewp_threads()) <= before
+        assert not [thread for thread in ewp_threads() if thread.name.startswith("unused")]
         assert pool.stats() == ewp.Stats(min_workers=4)
 
 

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from process.scene import WORDS
-from support import starts_threads_at_exit
+from support import PATIENCE, starts_threads_at_exit
 
 
 @starts_threads_at_exit
@@ -46,19 +46,20 @@ def test_a_call_that_timed_out_does_not_delay_exit(start):
 
 @pytest.mark.parametrize("company", ["pass", "threading.Thread(target=outlive_main).start()"])
 def test_shutdown_timeout_bounds_exit_for_all_pools_together(start_pool, company):
+    pools = 6 * PATIENCE  # whose timeouts, one after another, would outlast the watchdog
     child = start_pool(f"""
         import atexit
         outlive_main = threading.main_thread().join
-        pools = [make(shutdown_timeout=0.2) for _ in range(25)]
+        pools = [make(shutdown_timeout=0.2) for _ in range({pools})]
         for pool in pools:
-            pool.submit(forever)
+            occupy_one(pool, threading.Event())
             pool.submit_after(3600, say, "delayed")
         {company}
         began = time.perf_counter()
-        atexit.register(lambda: say(0.2 <= time.perf_counter() - began < 25 * 0.2))
+        atexit.register(lambda: say(time.perf_counter() - began >= 0.2))
     """)
     assert child.finish(quiet=False) == ["True"]
-    assert child.errors.count("did not shut down in time: <Leftovers: 1 unstarted, 1 run") == 25
+    assert child.errors.count("did not shut down in time: <Leftovers: 1 unstarted, 1 run") == pools
 
 
 def test_a_pool_with_no_timeout_may_wait_for_one_that_has(start_pool):

@@ -1,3 +1,4 @@
+import itertools
 import signal
 import sys
 
@@ -10,9 +11,13 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX sig
 CLOGGED = """
 import atexit, concurrent.futures
 
-def interrupt():
-    wait_until_blocked()
-    os.kill(os.getpid(), signal.SIGINT)
+def interrupt(after=int):
+    def send():
+        after()
+        wait_until_blocked()
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=send, daemon=True).start()
 
 def count_endings():
     say(sum(future.cancelled() for future in others), "cancelled")
@@ -22,7 +27,6 @@ running, others = clog(pool, gate)
 others += [pool.submit(say_after, 1, "slept") for _ in range(1000)]
 others[-1].add_done_callback(lambda _: gate.set())  # so the running jobs outlast the interrupt
 atexit.register(count_endings)
-threading.Thread(target=interrupt, daemon=True).start()
 """
 AFTER_CTRL_C = ["1004 cancelled", "held", "held"]
 WAITS = [
@@ -38,19 +42,23 @@ WAITS_OF_POOL = ["pool.submit(say, 1)", "list(pool.imap(say, range(9)))", "pool.
 
 @pytest.mark.parametrize("wait", WAITS)
 def test_ctrl_c_cancels_what_is_queued_and_waits_for_what_runs(start, wait):
-    child = start(CLOGGED + wait)
+    child = start(f"{CLOGGED}interrupt()\n{wait}")
     assert child.finish(-signal.SIGINT, quiet=False) == AFTER_CTRL_C
     assert child.errors.endswith("KeyboardInterrupt\n")
 
 
 @pytest.mark.parametrize("wait", WAITS_OF_POOL)
 def test_ctrl_c_ends_the_waits_that_only_pool_has(start_pool, wait):
-    assert start_pool(CLOGGED + wait).finish(-signal.SIGINT, quiet=False) == AFTER_CTRL_C
+    child = start_pool(f"{CLOGGED}interrupt()\n{wait}")
+    assert child.finish(-signal.SIGINT, quiet=False) == AFTER_CTRL_C
 
 
 def test_ctrl_c_while_exit_waits_for_jobs(start):
-    child = start(CLOGGED + "atexit.register(lambda: [future.result() for future in running])")
-    assert child.finish(quiet=False) == AFTER_CTRL_C
+    script = """
+atexit.register(lambda: [future.result() for future in running])
+interrupt(after=wait_for_exit)
+"""
+    assert start(CLOGGED + script).finish(quiet=False) == AFTER_CTRL_C
 
 
 def test_a_second_ctrl_c_does_not_wait_for_running_jobs(start):
@@ -71,7 +79,8 @@ def test_a_handler_that_exits_lets_accepted_jobs_finish(start):
         pool = make()
         futures = launch(pool)
         pool.submit(os.kill, os.getpid(), signal.SIGTERM)
-        time.sleep(60)
+        while True:  # one long sleep would miss a signal that came just before it
+            time.sleep(0.01)
     """
     assert start(script).finish(7) == WORDS
 
@@ -90,7 +99,7 @@ def test_a_token_turns_sigterm_into_a_graceful_stop(start_pool):
                 pass
         say(next(ran) == accepted)
     """)
-    early = list(iter(child.process.stdout.readline, "ready\n"))
+    early = list(itertools.takewhile("ready\n".__ne__, child.process.stdout))
     child.process.send_signal(signal.SIGTERM)
     lines = child.finish()
     assert "True" in lines and len(early + lines) == 7

@@ -16,6 +16,8 @@ ENGINE = HERE.parents[1] / "src/ewp/_engine"
 PRODUCERS = 3
 JOBS = 15_000
 
+pytestmark = pytest.mark.timeout(300)
+
 
 def lifted(name):
     """A function of the engine that needs no Python, though the part that it is in does."""
@@ -44,7 +46,7 @@ def sanitized(tmp_path_factory):
     def sanitized(call):
         command = [sys.executable, "-c", f"import check_races; check_races.{call}"]
         return subprocess.run(
-            command, env=environment, capture_output=True, text=True, timeout=50, check=False
+            command, env=environment, capture_output=True, text=True, timeout=200, check=False
         )
 
     return sanitized

@@ -47,7 +47,7 @@ cdef struct Job:
 cdef Hub hub
 cdef Lock staffing
 cdef Lock guards[<int>GUARDS]
-cdef Word threads, starts, swept_entries, freed_rings
+cdef Word threads, starts, swept_entries, freed_rings, arrivals
 cdef int64_t idle_timeout
 cdef int64_t unguarded
 
@@ -274,10 +274,19 @@ def counts():
     }
 
 
+cdef void meet(int64_t total) noexcept nogil:
+    arrivals.add(1)
+    while arrivals.get() < total:
+        nap(MILLISECOND)
+
+
 def race():
     """A fault, to show that the detector is awake."""
     global unguarded
-    with nogil:
-        nap(20 * MILLISECOND)
-        unguarded += 1
-        nap(20 * MILLISECOND)
+    cdef int _turn
+    with nogil:  # both threads stay out of the GIL meanwhile, as it would order their writes
+        meet(2)
+        for _turn in range(10):  # the detector can miss two writes at the very same moment
+            unguarded += 1
+            nap(MILLISECOND)
+        meet(4)

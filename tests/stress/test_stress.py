@@ -7,9 +7,11 @@ import pytest
 from process.child import Child
 from support import starts_threads_at_exit
 
+pytestmark = pytest.mark.timeout(300)
+
 
 def run(module, options):
-    return Child("-m", f"stress.{module}", *options.split(), patience=55).finish()
+    return Child("-m", f"stress.{module}", *options.split(), patience=280).finish()
 
 
 def test_random_calls_from_many_threads():

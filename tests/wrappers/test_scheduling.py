@@ -200,7 +200,7 @@ def test_a_schedule_keeps_its_pool_alive_while_it_is_active():
     gc.collect()
     assert all(turns.acquire(timeout=PATIENCE) for _ in range(3))
     schedule.cancel()
-    assert alive() is None
+    eventually(lambda: alive() is None)  # the timer thread may be the one that drops it
 
 
 def test_a_schedule_does_not_keep_the_process_alive():

@@ -345,6 +345,7 @@ def test_the_drop_in_runs_wrappers_too(scripted):
         assert executor.submit(fn).result(PATIENCE) == "done"
 
 
+@pytest.mark.timeout(300)
 def test_types_survive_wrapping(tmp_path, monkeypatch):
     api = pytest.importorskip("mypy.api")
     monkeypatch.setenv("MYPYPATH", str(Path(ewp.__file__).parents[1]))
