@@ -1,5 +1,6 @@
 """Tools that the tests share."""
 
+import gc
 import os
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ PATIENCE = 20
 
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 starts_threads_at_exit = pytest.mark.skipif(
     (3, 12) <= sys.version_info < (3, 12, 3), reason="starts no thread once main has returned"
 )
@@ -40,6 +42,16 @@ def eventually(condition, patience=PATIENCE):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.001)
     return outcome
+
+
+def once_collected(condition):
+    """As `eventually`, with a pass of the collector before each look."""
+
+    def look():
+        gc.collect()
+        return condition()
+
+    return eventually(look)
 
 
 def occupy(pool, gate, workers):

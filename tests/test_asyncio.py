@@ -3,7 +3,6 @@
 import asyncio
 import concurrent.futures
 import contextvars
-import gc
 import threading
 import time
 import weakref
@@ -12,7 +11,7 @@ import pytest
 
 import ewp
 from ewp import _asyncio
-from support import PATIENCE, eventually, identity, noop, occupy, run_script, throw
+from support import PATIENCE, eventually, identity, noop, occupy, once_collected, throw
 
 variable = contextvars.ContextVar("variable")
 
@@ -162,7 +161,7 @@ def test_a_failure_whose_awaiter_was_cancelled_is_logged(run, pool, gate, logged
         await cancel(task)
 
     gate.set()
-    [error] = eventually(lambda: gc.collect() >= 0 and logged())
+    [error] = once_collected(logged)
     assert isinstance(error, ZeroDivisionError)
 
 
@@ -175,7 +174,7 @@ def test_a_job_may_outlive_the_loop(pool, gate, logged):
     assert pool.join(PATIENCE) and not logged()
     reference = weakref.ref(loop)
     del loop, task
-    eventually(lambda: gc.collect() >= 0 and reference() is None)
+    once_collected(lambda: reference() is None)
 
 
 def test_tasks_wait_for_room_in_order_on_one_thread(run, full_pool, gate):
@@ -330,7 +329,3 @@ def test_cancelling_an_async_with_cancels_the_jobs(run, full_pool, pause):
         await cancel(await started(block()))
 
     eventually(lambda: full_pool.stats().cancelled == 1)
-
-
-def test_asyncio_is_not_imported_until_it_is_used():
-    assert run_script("import ewp, sys; print('asyncio' in sys.modules)").stdout == "False\n"

@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError
 import pytest
 
 import ewp
-from support import PATIENCE, eventually, identity, noop, occupy, throw
+from support import PATIENCE, eventually, identity, noop, occupy, once_collected, throw
 
 
 def until_stopped():
@@ -101,7 +101,7 @@ def test_ctrl_c_does_not_wait_and_hides_no_failure(make_pool, gate, logged):
     assert queued.cancelled() and pool.stats().running == 1
     gate.set()
     del group
-    [error] = eventually(lambda: gc.collect() >= 0 and logged())
+    [error] = once_collected(logged)
     assert isinstance(error, ZeroDivisionError)
 
 
@@ -154,10 +154,10 @@ def test_stopping_a_job_stops_its_group(pool):
 def test_it_keeps_nothing_of_jobs_that_have_succeeded(pool):
     with pool.group() as group:
         reference = weakref.ref(group.submit(noop))
-        eventually(lambda: gc.collect() >= 0 and reference() is None)
+        once_collected(lambda: reference() is None)
 
 
-def test_misuse(pool):
+def test_it_takes_only_functions_and_only_inside_its_one_block(pool):
     group = pool.group()
     with pytest.raises(RuntimeError, match="with"):
         group.submit(noop)

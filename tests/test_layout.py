@@ -116,9 +116,26 @@ def test_a_plain_pool_loads_no_add_on_policy_or_slow_module():
 
 
 def test_no_exported_name_needs_an_extra():
-    loaded = modules_loaded_by("from ewp import *")
+    loaded = modules_loaded_by("from ewp import *; import ewp.integrations")
     assert "ewp.wrappers" in loaded
+    assert "multiprocessing" not in loaded
     assert third_party(loaded) == set()
+
+
+@pytest.mark.parametrize(
+    ("extra", "library"),
+    [
+        ("filelock", "filelock"),
+        ("killable", "pebble"),
+        ("prometheus", "prometheus_client"),
+        ("redis", "redis"),
+    ],
+)
+def test_a_missing_library_names_its_extra(extra, library):
+    run = run_script(
+        f"import sys; sys.modules[{library!r}] = None; import ewp.integrations.{extra}"
+    )
+    assert f"the `{extra}` extra" in run.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize("home", ["controllers", "locks", "wrappers"])

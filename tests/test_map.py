@@ -1,11 +1,8 @@
 """`Pool.map` and `Pool.imap`. tests/stdlib has what they share with the stdlib's map."""
 
 import contextvars
-import gc
 import io
 import itertools
-import subprocess
-import sys
 import threading
 import time
 import tracemalloc
@@ -13,14 +10,22 @@ import weakref
 from collections.abc import Sized
 from concurrent.futures import CancelledError
 from operator import call
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import ewp
-from support import PATIENCE, assert_balanced, eventually, identity, noop, occupy, run_script, throw
+from support import (
+    PATIENCE,
+    assert_balanced,
+    eventually,
+    identity,
+    noop,
+    occupy,
+    once_collected,
+    throw,
+)
 
 variable = contextvars.ContextVar("variable", default="unset")
 either_map = pytest.mark.parametrize("method", ["map", "imap"])
@@ -145,7 +150,7 @@ def test_failures_that_never_come_out_are_logged(pool, logged, wrap):
     assert pool.join(PATIENCE)
     with pytest.raises(OSError, match="read"):
         next(results)
-    eventually(lambda: gc.collect() >= 0 and logged())
+    once_collected(logged)
     assert [str(error) for error in logged()] == ["unread"]
 
 
@@ -310,7 +315,7 @@ def test_a_cycle_through_an_unread_result_is_collected(pool):
     thing.results = pool.map(identity, [thing])
     reference = weakref.ref(thing)
     del thing
-    eventually(lambda: gc.collect() >= 0 and reference() is None)
+    once_collected(lambda: reference() is None)
 
 
 def test_an_imap_keeps_its_pool_open():
@@ -354,35 +359,6 @@ def test_ctrl_c_while_map_reads_its_input_cancels_the_items(make_pool, gate):
     with pytest.raises(KeyboardInterrupt):
         pool.map(identity, map(call, [int, int, lambda: throw(KeyboardInterrupt)]))
     assert pool.stats().cancelled == 2
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
-def test_an_inherited_map_raises_in_a_forked_child():
-    script = """
-        import os, threading, ewp
-        gate, pool = threading.Event(), ewp.Pool(1)
-        results = pool.map(gate.wait, [20])
-        if not os.fork():
-            try:
-                next(results)
-            except RuntimeError:
-                print(list(pool.map(abs, [-1])), flush=True)
-            os._exit(0)
-        os.wait()
-        gate.set()
-        print(list(results))
-    """
-    assert run_script(script).stdout.split() == ["[1]", "[True]"]
-
-
-def test_the_etl_example(tmp_path):
-    pytest.importorskip("tqdm")
-    example, rejects = Path(__file__).parents[1] / "examples" / "etl.py", tmp_path / "rejects.csv"
-    command = [sys.executable, example, "--rows", "20000", "--rejects", rejects]
-    run = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=True)
-    assert "19,980 rows loaded, 20 set aside" in run.stdout
-    assert len(rejects.read_text().splitlines()) == 21
-    assert "100%" in run.stderr and "Traceback" not in run.stderr
 
 
 @pytest.mark.parametrize("kind", [ewp.Pool, ewp.ThreadPoolExecutor])

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import ewp
 from ewp.integrations._names import name_of
-from support import PATIENCE, identity, noop, run_script
+from support import PATIENCE, identity, noop
 
 Point = collections.namedtuple("Point", "x y")
 Colour = enum.Enum("Colour", "RED GREEN")
@@ -99,19 +99,3 @@ def test_a_script_has_one_name_however_it_is_started(tmp_path):
         command = [sys.executable, *arguments]
         name = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=PATIENCE)
         assert name == "<app:job>\n"
-
-
-@pytest.mark.parametrize(
-    ("extra", "library"), [("redis", "redis"), ("filelock", "filelock"), ("killable", "pebble")]
-)
-def test_a_missing_library_names_its_extra(extra, library):
-    done = run_script(f"""
-        import sys
-        before = set(sys.modules)
-        import ewp
-        ewp.offload
-        assert not {{"{library}", "multiprocessing"}} & (set(sys.modules) - before)
-        sys.modules["{library}"] = None
-        import ewp.integrations.{extra}
-    """)
-    assert f"the `{extra}` extra" in done.stderr.splitlines()[-1]

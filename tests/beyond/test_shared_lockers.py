@@ -1,6 +1,5 @@
 """What RedisLocker and FileLocker have in common: the contract, and life across processes."""
 
-import os
 import textwrap
 from types import SimpleNamespace
 
@@ -8,13 +7,11 @@ import pytest
 from wrappers.test_lockers import TestContract, acquire
 
 import ewp
-from support import PATIENCE, eventually, identity, run_script
+from support import PATIENCE, eventually, identity, needs_fork, run_script
 
 __all__ = ["TestContract"]
 
 TTL = 300
-
-needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
 @pytest.fixture(params=["redis", "filelock"])

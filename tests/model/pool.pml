@@ -128,7 +128,7 @@ end:
     od
 }
 
-/* Task.finish, for jobs that have timed out. */
+/* finish_task, for jobs that have timed out. */
 active proctype Errand() {
     byte seen, sleeper;
     bit yes;

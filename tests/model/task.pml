@@ -1,4 +1,4 @@
-/* Calls that outlast their time limit: Task.call_on and Task.alarm. Part of pool.pml.
+/* Calls that outlast their time limit: Task.call_on, and alarm in scopes.pyx. Part of pool.pml.
  *
  * Up to ALARMS calls have a limit, which may expire at any time. The job then fails, with no retry.
  */

@@ -2,9 +2,7 @@
 
 import concurrent.futures
 import dataclasses
-import gc
 import json
-import os
 import socket
 import threading
 import weakref
@@ -15,7 +13,7 @@ import pytest
 import ewp
 from ewp.dashboard import Dashboard, _history, _server, serve
 from observing.web import asgi_server, call, fetch, last_sample, wsgi_server
-from support import PATIENCE, eventually, noop, occupy, run_script
+from support import PATIENCE, eventually, needs_fork, noop, occupy, once_collected, run_script
 
 
 def dashboard_threads():
@@ -133,7 +131,7 @@ def test_one_thread_samples_from_the_first_visit_until_the_dashboard_is_dropped(
     (sampler,) = dashboard_threads() - before
     visitors.shutdown()
     del dashboard
-    eventually(lambda: (gc.collect(), not sampler.is_alive())[1])
+    once_collected(lambda: not sampler.is_alive())
 
 
 def test_a_watched_pool_can_be_dropped_and_its_name_used_again():
@@ -212,7 +210,7 @@ def test_a_mounted_dashboard_leaves_hosts_to_its_application(pool):
     assert call(Dashboard(pool), host="ops.example").status == 200
 
 
-def test_ipv6(pool):
+def test_it_serves_and_checks_hosts_on_ipv6(pool):
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:
@@ -265,7 +263,7 @@ def test_an_open_server_lets_the_process_end():
     assert (result.returncode, result.stdout, result.stderr) == (0, "200\n", "")
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 def test_a_forked_child_records_for_itself_and_lets_go_of_the_port():
     result = run_script("""
         import json, os, time, warnings

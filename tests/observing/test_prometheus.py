@@ -6,7 +6,7 @@ import pytest
 
 import ewp
 from observing.web import HOSTILE_NAMES, fetch
-from support import noop, occupy, run_script, throw
+from support import noop, occupy, throw
 
 prometheus = pytest.importorskip("prometheus_client")
 
@@ -115,14 +115,3 @@ def test_a_second_collector_is_refused(registry, pool):
     registry.register(PoolCollector())
     with pytest.raises(ValueError, match="Duplicated"):
         registry.register(PoolCollector(pool))
-
-
-def test_it_is_loaded_only_on_request_and_names_its_extra():
-    result = run_script("""
-        import sys
-        import ewp, ewp.integrations
-        assert "prometheus_client" not in sys.modules
-        sys.modules["prometheus_client"] = None
-        import ewp.integrations.prometheus
-    """)
-    assert "`prometheus` extra" in result.stderr.splitlines()[-1]

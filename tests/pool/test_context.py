@@ -155,7 +155,7 @@ def test_a_context_that_fails_on_leaving_is_reported(make_pool, logged):
     assert [type(error) for error in logged()] == [OSError]
 
 
-def test_current_job(pool):
+def test_current_job_describes_the_job_and_raises_outside_one(pool):
     job = pool.submit(lambda *_, **__: ewp.current_job(), 1, key=2).result()
     assert (job.args, job.kwargs, job.attempt, job.resource) == ((1,), {"key": 2}, 1, None)
     assert not job.token.cancelled

@@ -1,14 +1,13 @@
 """Long runs of one tiny function, whose jobs borrow the pool's references when there is no GIL."""
 
 import contextvars
-import gc
 import sys
 import weakref
 
 import pytest
 
 import ewp
-from support import PATIENCE, eventually
+from support import PATIENCE, eventually, once_collected
 
 RUN = 20_000
 request = contextvars.ContextVar("request", default=None)
@@ -50,7 +49,7 @@ def test_the_function_and_context_are_freed_while_the_pool_lives_on(pool):
     watched = [weakref.ref(value), weakref.ref(fn)]
     submit_as(value, pool.enqueue, fn)
     del value, fn
-    eventually(lambda: (gc.collect(), not any(ref() for ref in watched))[1])
+    once_collected(lambda: not any(ref() for ref in watched))
 
 
 @pytest.mark.parametrize("arguments", [(), (1,)])

@@ -16,6 +16,10 @@ import ewp
 from process.scene import KIND, later, make
 from support import PATIENCE, assert_balanced, eventually
 
+# Methods of `Trial`.
+SCENARIOS = ["submitting", "cancelling", "mapping", "calling", "stopping"]
+INTRUSIONS = ["interrupt", "shut_down", "cancel_all", "resubmit"]
+
 CLOSED = ewp.PoolClosed if KIND == "Pool" else RuntimeError
 REFUSALS = (CLOSED, futures.CancelledError, ewp.Duplicate)
 

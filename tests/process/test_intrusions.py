@@ -2,15 +2,14 @@ import signal
 
 import pytest
 
-SCENARIOS = ["submitting", "cancelling", "mapping", "calling", "stopping"]
-INTRUSIONS = ["interrupt", "shut_down", "cancel_all", "resubmit"]
+from process.intrusions import INTRUSIONS, SCENARIOS
 
 
 @pytest.mark.parametrize("intrusion", INTRUSIONS)
 def test_a_handler_may_run_at_any_point(start, intrusion):
     script = f"""
         from process.intrusions import *
-        for scenario in {SCENARIOS}:
+        for scenario in SCENARIOS:
             say(sweep(scenario, {intrusion!r}) > 5)
     """
     assert start(script).finish() == ["True"] * len(SCENARIOS)
@@ -18,9 +17,9 @@ def test_a_handler_may_run_at_any_point(start, intrusion):
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
 def test_real_signals_may_arrive_at_any_moment(start):
-    script = f"""
+    script = """
         from process.intrusions import *
-        say(sum(shower(s, intrusion, 15) for s in {SCENARIOS} for intrusion in {INTRUSIONS}) > 0)
+        say(sum(shower(s, intrusion, 15) for s in SCENARIOS for intrusion in INTRUSIONS) > 0)
     """
     assert start(script).finish() == ["True"]
 

@@ -1,7 +1,6 @@
 """How a pool uses its controller."""
 
 import logging
-import os
 import threading
 import weakref
 from unittest.mock import Mock
@@ -11,7 +10,16 @@ import pytest
 import ewp
 from ewp.testing import ManualClock
 from sizing.dial import Dial
-from support import PATIENCE, eventually, identity, noop, occupy, run_script, starts_threads_at_exit
+from support import (
+    PATIENCE,
+    eventually,
+    identity,
+    needs_fork,
+    noop,
+    occupy,
+    run_script,
+    starts_threads_at_exit,
+)
 
 
 @pytest.fixture
@@ -294,7 +302,7 @@ def test_the_pool_is_sized_while_it_drains_at_exit():
     assert (result.returncode, result.stdout, result.stderr) == (0, "met\n", "")
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 def test_a_forked_child_has_its_own_cycle():
     result = run_script("""
         import os, threading, ewp

@@ -1,9 +1,9 @@
 import math
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 import pytest
 
-from support import PATIENCE, identity, throw
+from support import throw
 
 
 def test_it_moves_only_when_told(clock):
@@ -44,16 +44,6 @@ def test_a_failing_timer_is_logged_and_the_next_fires(clock, logged):
     clock.call_later(2, lambda: fired.append(True))
     clock.advance(2)
     assert (logged(), fired) == ([error], [True])
-
-
-def test_it_governs_delays_and_moments(make_pool, clock):
-    pool = make_pool(clock=clock)
-    sooner = pool.submit_after(timedelta(hours=1), identity, 1)
-    later = pool.submit_at(datetime.now() + timedelta(hours=2), identity, 2)
-    clock.advance(3600)
-    assert (sooner.result(PATIENCE), pool.stats().waiting) == (1, 1)
-    clock.advance(3700)
-    assert later.result(PATIENCE) == 2
 
 
 @pytest.mark.parametrize(

@@ -47,62 +47,6 @@ def buffered(library, executor):
     return executor
 
 
-def methods(cls):
-    return {
-        name
-        for base in cls.__mro__[:-1]
-        for name, value in vars(base).items()
-        if inspect.isroutine(value) or isinstance(value, property)
-    }
-
-
-def inherited(ours, theirs):
-    return {
-        name
-        for name in methods(theirs)
-        if next(base for base in ours.__mro__ if name in vars(base)) in theirs.__mro__
-    }
-
-
-class TestSurface:
-    """These fail when the stdlib grows something that would run on state that ewp lacks."""
-
-    def test_future_methods(self):
-        harmless = {"__repr__", "__class_getitem__"}
-        only_called_by_replaced_methods = {"_invoke_callbacks", "_Future__get_result"}
-        assert inherited(ewp.Future, stdlib.Future) <= harmless | only_called_by_replaced_methods
-
-    def test_executor_methods(self):
-        harmless = {"__enter__", "_counter"}
-        only_called_by_replaced_methods = {"_initializer_failed", "prepare_context"}
-        left = inherited(ewp.ThreadPoolExecutor, stdlib.ThreadPoolExecutor)
-        assert left <= harmless | only_called_by_replaced_methods
-
-    def test_pool_methods(self):
-        assert inherited(ewp.Pool, stdlib.Executor) == set()
-
-    def test_attributes(self):
-        assert set(vars(stdlib.Future())) <= set(dir(ewp.Future()))
-        missing = set(vars(stdlib.ThreadPoolExecutor())) - set(dir(ewp.ThreadPoolExecutor()))
-        assert missing <= {"_create_worker_context", "_resolve_work_item_task"}
-
-    @pytest.mark.parametrize("name", ["ThreadPoolExecutor", "Future"])
-    def test_parameters(self, name):
-        theirs, ours = getattr(stdlib, name), getattr(ewp, name)
-        assert issubclass(ours, theirs)
-        for method in methods(theirs):
-            if not method.startswith("_") or (method, name) == ("__init__", "ThreadPoolExecutor"):
-                wanted, found = (
-                    [
-                        (parameter.name, parameter.default)
-                        for parameter in inspect.signature(getattr(cls, method)).parameters.values()
-                        if parameter.name not in ("self", "ctxkwargs")
-                    ]
-                    for cls in (theirs, ours)
-                )
-                assert found[: len(wanted)] == wanted, method
-
-
 class TestSubmit:
     def test_every_keyword_goes_to_the_job(self, executor):
         assert executor.submit(dict, fn=1, self=2).result() == {"fn": 1, "self": 2}
@@ -445,46 +389,3 @@ class TestWhatLibrariesDo:
         assert producer.is_alive() and executor._work_queue.qsize() == 2
         gate.set()
         producer.join()
-
-
-class TestOnlyEwp:
-    def test_what_it_cannot_honour_is_refused(self):
-        with pytest.raises(TypeError, match="PriorityQueue"):
-            ewp.ThreadPoolExecutor()._work_queue = queue.PriorityQueue()
-        with pytest.raises(TypeError, match="prepare_context"):
-            type("Custom", (ewp.ThreadPoolExecutor,), {"prepare_context": noop})
-        with ewp.ThreadPoolExecutor() as executor, pytest.raises(stdlib.InvalidStateError):
-            executor.submit(noop).set_result(1)
-
-    def test_a_bounded_map_reads_no_further_than_the_bound(self, gate):
-        with ewp.ThreadPoolExecutor(1) as executor:
-            executor._work_queue = queue.Queue(maxsize=2)
-            occupy(executor, gate, 1)
-            pulled = []
-            source = (pulled.append(number) for number in range(100))
-            producer = threading.Thread(target=executor.map, args=(identity, source))
-            producer.start()
-            eventually(lambda: len(pulled) >= 3)
-            producer.join(0.02)
-            so_far = len(pulled)
-            gate.set()
-            producer.join()
-        assert so_far == 3 and executor.stats().completed == 101
-
-    def test_idle_threads_retire_and_new_ones_are_initialized(self, monkeypatch):
-        monkeypatch.setattr("ewp._executor.IDLE_TIMEOUT", 0.001)
-        calls = []
-        with ewp.ThreadPoolExecutor(1, initializer=calls.append, initargs=(1,)) as executor:
-            for _ in range(2):
-                executor.submit(noop).result()
-                eventually(lambda: not executor._threads)
-        assert calls == [1, 1]
-        assert executor.stats().completed == 2
-
-    def test_ctrl_c_in_the_block_cancels_what_is_queued(self, gate):
-        with pytest.raises(KeyboardInterrupt), ewp.ThreadPoolExecutor(1) as executor:
-            [running] = occupy(executor, gate, 1)
-            queued = executor.submit(noop)
-            queued.add_done_callback(lambda _: gate.set())
-            raise KeyboardInterrupt
-        assert queued.cancelled() and running.done()

@@ -8,10 +8,9 @@ import time
 import traceback
 from contextlib import suppress
 
-from process.intrusions import Trial
+from process.intrusions import SCENARIOS, Trial
 from support import PATIENCE
 
-SCENARIOS = ["submitting", "cancelling", "mapping", "calling", "stopping"]
 ALLOCATIONS = 450  # more than any scenario makes
 
 

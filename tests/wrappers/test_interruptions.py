@@ -1,7 +1,5 @@
 """Keys under Ctrl-C, signal handlers, finalizers and fork."""
 
-import gc
-import os
 import signal
 import sys
 
@@ -9,7 +7,7 @@ import pytest
 
 import ewp
 from ewp.wrappers._keys import shared_keys
-from support import PATIENCE, eventually, identity, run_script
+from support import PATIENCE, identity, needs_fork, once_collected, run_script
 
 traces_shared_steps = pytest.mark.skipif(
     sys.version_info[:2] == (3, 12),
@@ -109,7 +107,7 @@ def test_finalizers_can_submit_the_same_key(make_pool):
         pool.enqueue(fn, key)
     del key
     # A worker may let go of a job's arguments only after `join` has returned.
-    eventually(lambda: (gc.collect(), len(ran) >= 600)[1])
+    once_collected(lambda: len(ran) >= 600)
     assert pool.join(PATIENCE)
     assert (ran.count(Finalized), ran.count(Key)) == (200, 400)
 
@@ -138,7 +136,7 @@ def test_ctrl_c_ends_the_waits_of_a_direct_call():
     assert (done.stdout.split(), done.stderr) == (["interrupted"] * 3 + ["0", "0"], "")
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 def test_a_forked_child_has_no_keys_timers_or_schedules():
     done = run_script("""
         import ewp, os, threading, warnings

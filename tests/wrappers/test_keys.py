@@ -260,7 +260,7 @@ def test_real_windows_leave_nothing_behind(call):
     eventually(lambda: len(locker) == 0)
 
 
-def test_concurrency_is_per_key(pool, gate, stuck, settle):
+def test_concurrency_is_per_key(pool, gate, stuck):
     fn = limit(identity, concurrency=2)(stuck)
     futures = [pool.submit(fn, key) for key in "aaaab"]
     assert sorted(stuck.arrived().args[0] for _ in range(3)) == ["a", "a", "b"]

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import contextlib
-import gc
 import threading
 import weakref
 
@@ -10,7 +9,7 @@ import pytest
 
 import ewp
 from ewp import JobTimeout, retry, timeout
-from support import PATIENCE, eventually, identity, noop
+from support import PATIENCE, eventually, identity, noop, once_collected
 
 
 def plainly_decorated(fn):
@@ -136,7 +135,7 @@ def test_a_job_that_gave_up_on_a_foreign_future_is_freed(timed_pool, clock, sett
     assert isinstance(future.exception(PATIENCE), JobTimeout)
     foreign.pop().set_result(None)
     del argument, future
-    eventually(lambda: (gc.collect(), alive() is None)[1])
+    once_collected(lambda: alive() is None)
 
 
 def test_an_offloaded_turn_that_timed_out_is_not_overlapped(make_pool, clock, gate, settle):
@@ -175,7 +174,7 @@ def test_a_call_that_was_left_behind_is_outside_the_pool(
     assert refused.result(PATIENCE)
 
 
-def test_no_thread_is_lent_to_a_call_that_was_left_behind(timed_pool, clock, gate, stuck):
+def test_no_thread_is_lent_to_a_call_that_was_left_behind(timed_pool, clock, stuck):
     arrived, go, waited = threading.Event(), threading.Event(), ewp.Future()
 
     def late():

@@ -1,7 +1,7 @@
 """The contract of every Locker, and how jobs deal with one that is slow or loses keys.
 
-To put another locker under the contract, add a fixture `<name>_lockers` and its name to
-`LOCKERS`. The fixture returns a function that makes lockers which all share their keys.
+To put another locker under the contract, import `TestContract` into a module that has its own
+fixture `make_locker`, as tests/beyond/test_shared_lockers.py does.
 """
 
 import threading
@@ -14,8 +14,6 @@ import ewp
 from ewp import Duplicate, Lease, Locker, MemoryLocker, no_overlap, unique
 from ewp.locks import LeaseLost
 from support import PATIENCE, eventually, identity, noop
-
-LOCKERS = ["memory", "fake"]
 
 
 class FakeLease:
@@ -66,22 +64,13 @@ class FakeLocker:
         return list(self.leases)
 
 
-@pytest.fixture
-def memory_lockers():
-    locker = MemoryLocker()
-    return lambda: locker
-
-
-@pytest.fixture
-def fake_lockers():
-    locker = FakeLocker()
-    with locker.connection:
-        yield lambda: locker
-
-
-@pytest.fixture(params=LOCKERS)
+@pytest.fixture(params=["memory", "fake"])
 def make_locker(request):
-    return request.getfixturevalue(f"{request.param}_lockers")
+    """A function that makes lockers which all share their keys."""
+    locker = MemoryLocker() if request.param == "memory" else FakeLocker()
+    yield lambda: locker
+    if request.param == "fake":
+        locker.connection.shutdown()
 
 
 def acquire(locker, key):

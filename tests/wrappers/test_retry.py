@@ -93,7 +93,7 @@ def test_a_backoff_holds_no_worker_and_is_cancelled_at_once(timed_pool, clock, s
         ({"retry_after": lambda e: {1: 3, 2: -5, 4: 0}.get(e.args[0])}, [0, 3, 3, 5, 5]),
     ],
 )
-def test_the_waits(timed_pool, clock, settle, options, starts):
+def test_each_attempt_starts_after_its_wait(timed_pool, clock, settle, options, starts):
     seen = []
 
     @retry(5, **options)

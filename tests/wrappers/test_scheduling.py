@@ -46,7 +46,7 @@ def test_a_delayed_job_runs_in_its_submitters_context(pool, delay, wrapper):
 
 
 @pytest.mark.parametrize("zone", [None, UTC])
-def test_submit_at(timed_pool, clock, zone):
+def test_submit_at_waits_for_a_future_moment_and_not_for_a_past_one(timed_pool, clock, zone):
     past = timed_pool.submit_at(datetime.now(zone) - timedelta(days=1), clock.now)
     future = timed_pool.submit_at(datetime.now(zone) + timedelta(hours=100), noop)
     assert past.result(PATIENCE) == 0

@@ -15,7 +15,7 @@ import pytest
 
 import ewp
 from ewp import backoff, retry, wrap
-from support import FREE_THREADED, PATIENCE, eventually, identity, noop
+from support import FREE_THREADED, PATIENCE, eventually, identity, noop, once_collected
 
 WRAPPERS = {
     "retry": retry(),
@@ -206,7 +206,7 @@ def test_arguments_are_freed_without_the_collector(call, wrapper, fails):
         except ewp.Duplicate as error:
             error.__traceback__ = None
         del argument
-        eventually(lambda: (FREE_THREADED and gc.collect(), gone() is None)[1])
+        (once_collected if FREE_THREADED else eventually)(lambda: gone() is None)
     finally:
         gc.enable()
 
@@ -273,7 +273,7 @@ def test_cancelling_closes_the_steps_and_their_future(pool, settle):
     assert events == ["finally", "exit"]
 
 
-def test_exits_wait_for_every_call_that_is_left_running(timed_pool, clock, gate, stuck, settle):
+def test_exits_wait_for_every_call_that_is_left_running(timed_pool, clock, gate, stuck):
     exits, other = [], concurrent.futures.Future()
     other.set_running_or_notify_cancel()
 
