@@ -34,9 +34,8 @@ def watch(pool, finished):
     began, shown, over = time.perf_counter(), 0, False
     while not over:
         time.sleep(0.01)
-        over = finished.is_set()
-        stats = pool.stats()
-        over = over and not stats.workers
+        no_more_jobs, stats = finished.is_set(), pool.stats()
+        over = no_more_jobs and not stats.workers
         if stats.workers != shown or over:
             shown = stats.workers
             elapsed = time.perf_counter() - began

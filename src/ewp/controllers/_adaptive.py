@@ -125,7 +125,10 @@ class AdaptiveController:
             wanted = min(2 * workers, self._cpus)
         else:
             # Long computations gain nothing, but the CPU time may be another thread's.
-            wanted, wait = workers + bool(self._next_relief > LONGEST_STALL), workers + 1
+            # So, after a first wait, add one worker at a time, and ever more slowly.
+            has_waited = self._next_relief > LONGEST_STALL
+            wanted = workers + 1 if has_waited else workers
+            wait = workers + 1
         self._next_relief = self._silence + wait
         return min(wanted, stats.running + stats.queued)
 
