@@ -9,7 +9,7 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject, PyTypeObject, ternaryfunc, traverseproc, visitproc
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from cpython.version cimport PY_VERSION_HEX
-from libc.stdint cimport int64_t, intptr_t, uintptr_t
+from libc.stdint cimport int64_t, intptr_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free, malloc, realloc
 
 import os
@@ -35,6 +35,7 @@ include "_engine/crew.pyx"
 
 # What jobs are made of.
 include "_engine/python.pyx"
+include "_engine/sharing.pyx"
 include "_engine/waiting.pyx"
 include "_engine/calls.pyx"
 include "_engine/failure.pyx"
@@ -65,6 +66,7 @@ include "_engine/hooks.pyx"
 include "_engine/task.pyx"
 include "_engine/endings.pyx"
 include "_engine/direct.pyx"
+include "_engine/index.pyx"
 include "_engine/keys.pyx"
 include "_engine/stream.pyx"
 include "_engine/results.pyx"

@@ -21,12 +21,12 @@ cdef inline Packed* pack(
     cdef PyObject** items
     if packed:
         packed.variables = NULL
-        packed.kwnames = retained(kwnames)
+        packed.kwnames = shared(kwnames)
         packed.nargs, packed.borrows = <int>nargs, borrows
         items = packed.items
-        items[0] = fn if borrows else retained(fn)
+        items[0] = fn if borrows else shared(fn)
         for index in range(1, count):
-            items[index] = retained(args[index - 1])
+            items[index] = retained_for_others(args[index - 1])
     return packed
 
 
@@ -95,12 +95,17 @@ cdef class Call:
         With None, only `Scope.expire` ends it early.
         """
         if duration is None:
-            return new_scope(self, NEVER, None)
-        return new_scope(self, nanoseconds(as_seconds(duration, "duration")), None)
+            return new_scope(self, NEVER)
+        return new_scope(self, nanoseconds(as_seconds(duration, "duration")))
 
     def until(self, when):
         """This call as a step that fails with JobTimeout at the datetime `when`."""
-        return new_scope(self, NEVER, when)
+        return self._until(when, timestamp_of(when))
+
+    def _until(self, when, double timestamp):
+        cdef Scope scope = new_scope(self, NEVER)
+        scope.moment, scope.timestamp = when, timestamp
+        return scope
 
     def __repr__(self):
         return f"<ewp.{type(self).__name__} {name_of(self.fn)}>"

@@ -40,8 +40,10 @@ cdef object datetime_class():
     return datetime_module.datetime
 
 
-cdef double timestamp_of(object when) except? -1:
+cpdef double timestamp_of(object when) except? -1:
     """The system cannot convert local times near the ends of the calendar."""
+    if not isinstance(when, datetime_class()):
+        raise TypeError(f"when must be a datetime, not {when!r}")
     cdef int year = when.year
     return -1e12 if year < 1971 else 1e12 if year > 2999 else when.timestamp()
 
@@ -83,10 +85,10 @@ cdef class Clock:
 
     cpdef double until(self, when) except? -1:
         """Seconds from now to a datetime; negative if it has passed."""
-        if not isinstance(when, datetime_class()):
-            raise TypeError(f"when must be a datetime, not {when!r}")
-        wall = self.manual_epoch + self.read() / 1e9 if self.manual else wall_time()
-        return timestamp_of(when) - wall
+        return timestamp_of(when) - self.wall()
+
+    cdef double wall(self) except? -1:
+        return self.manual_epoch + self.read() / 1e9 if self.manual else wall_time()
 
     def call_later(self, delay, callback):
         """Call `callback()` on the timer thread, where it must not block."""

@@ -108,6 +108,7 @@ cdef inline Admission admit_some(
             counts.admit_until.set(until)
         if likely(counts.gate.swap_if(gate, gate + (jobs[0] << GATE_SHIFT))):
             return ADMITTED
+        back_off()
 
 
 cdef inline Admission admit(Counters* counts, int64_t waived, bint overfill) noexcept nogil:

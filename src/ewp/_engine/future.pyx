@@ -227,6 +227,8 @@ cdef inline bint store_outcome(FutureCore future, object outcome, Ending ending)
         future.outcome = outcome
         if PyObject_IS_GC(<PyObject*>outcome):
             track(future)
+        else:
+            give_away_leaf(<PyObject*>outcome)
     while True:
         state = future.state.get()
         if future.state.swap_if(state, state & ~PHASE | phase):

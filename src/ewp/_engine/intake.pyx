@@ -132,17 +132,17 @@ cdef inline object accept(Engine engine, PyObject** args, Py_ssize_t nargs, PyOb
     )
     cdef bint borrows = admitted and may_borrow(&engine.favourite, fn, variables)
     if not wants_future and likely(nargs == 1 and not kwnames and (borrows or not variables)):
-        entry = entry_for(fn, BORROWED) if borrows else entry_for(retained(fn), BARE)
+        entry = entry_for(fn, BORROWED) if borrows else entry_for(shared(fn), BARE)
     else:
         packed = pack(fn, args + 1, nargs - 1, kwnames, borrows)
         if not packed:
             if admitted:
                 give_up_on_admitted(&engine.hub)
             raise MemoryError
-        packed.variables = variables if borrows else retained(variables)
+        packed.variables = variables if borrows else shared(variables)
         if wants_future:
             (<FutureCore>accepted).packed = packed
-            entry = entry_for(retained(<PyObject*>accepted), WITH_FUTURE)
+            entry = entry_for(shared(<PyObject*>accepted), WITH_FUTURE)
         else:
             entry = entry_for(packed, PACKED)
 

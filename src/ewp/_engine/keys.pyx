@@ -14,7 +14,8 @@ cdef enum Standing:
 cdef class KeyLine:
     """One key. It is in its table for as long as it has a holder."""
 
-    cdef object key, code  # `code` is the hash
+    cdef object key
+    cdef Py_hash_t code  # its hash
     cdef KeyLine twin  # the next with the same hash
     cdef Py_ssize_t holders
     cdef Place first, last  # the waiters
@@ -94,14 +95,20 @@ cdef class Place(Hook):
 cdef class KeyTable:
     """Keys that a limited number may hold, each with a first-come line of those who wait."""
 
-    cdef dict lines  # hash -> KeyLine
-    cdef Py_ssize_t size, peak
+    cdef Index lines  # owns the newest KeyLine of each hash
+    cdef Py_ssize_t size
     cdef Word forks
     cdef Lock renewal  # after a fork, in place of the critical section
 
     def __cinit__(self):
-        self.lines = {}
         self.forks.set(forks)
+
+    def __dealloc__(self):
+        cdef size_t position
+        if self.forks.get() == forks:
+            for position in range(<size_t>1 << self.lines.bits if self.size else 0):
+                Py_XDECREF(<PyObject*>self.lines.buckets[position].value)
+            free(self.lines.buckets)
 
     def __len__(self):
         self.forget_parent()
@@ -132,20 +139,25 @@ cdef class KeyTable:
         cdef KeyLine head, line
         cdef Place stale
         cdef FutureCore turn = None
-        code = hash(key)
+        cdef Py_hash_t code = hash(key)
         self.forget_parent()
         while True:
             head = line = stale = None
+            await_unlocked(<PyObject*>self)
             with cython.critical_section(self):
-                head = self.lines.get(code)
+                head = self.newest_line(code)
+                if head is None:
+                    return self.open_line(place, key, code)
             line = self.find(head, key)
             if line is None:
-                if self.open_line(place, key, code, head):
-                    return True
+                with cython.critical_section(self):
+                    if self.newest_line(code) is head:  # or else this very key may have come
+                        return self.open_line(place, key, code)
                 continue
             if waiter is not None and holds(waiter, line, place.limit):
                 place.nested = True
                 return True
+            await_unlocked(<PyObject*>self)
             with cython.critical_section(self):
                 in_table = line.holders > 0
                 if in_table and line.first is None and line.holders < place.limit:
@@ -176,41 +188,46 @@ cdef class KeyTable:
             line = twin
         return line
 
-    cdef bint open_line(self, Place place, object key, object code, KeyLine head) except -1:
-        """False if a key with this hash has come since `head` was read."""
+    # The next three need the critical section.
+
+    cdef inline KeyLine newest_line(self, Py_hash_t code):
+        cdef void* line = index_get(&self.lines, code)
+        return <KeyLine>line if line else None
+
+    cdef bint open_line(self, Place place, object key, Py_hash_t code) except -1:
         cdef KeyLine line = KeyLine.__new__(KeyLine)
-        line.key, line.code, line.twin, line.holders = key, code, head, 1
-        with cython.critical_section(self):
-            if self.lines.get(code) is not head:
-                return False
-            self.lines[code] = line
-            self.size += 1
-            self.peak = max(self.peak, self.size)
-            place.line, place.standing = line, HOLDING
+        line.key, line.code, line.twin, line.holders = key, code, self.newest_line(code), 1
+        if not index_put(&self.lines, code, <void*>line):
+            raise MemoryError
+        Py_XINCREF(<PyObject*>line)
+        if line.twin is not None:
+            Py_XDECREF(<PyObject*>line.twin)
+        self.size += 1
+        place.line, place.standing = line, HOLDING
+        disown(<PyObject*>line)
+        give_away(<PyObject*>key, NULL)
         return True
 
-    cdef int close_line(self, KeyLine line) except -1:
-        """Needs the critical section."""
-        cdef KeyLine before = self.lines[line.code]
+    cdef void close_line(self, KeyLine line) noexcept:
+        cdef KeyLine before = self.newest_line(line.code)
         self.size -= 1
         if before is not line:
             while before.twin is not line:
                 before = before.twin
             before.twin = line.twin
-        elif line.twin is not None:
-            self.lines[line.code] = line.twin
+            return
+        if line.twin is None:
+            index_remove(&self.lines, line.code)
         else:
-            del self.lines[line.code]
-        if not self.size and self.peak > 64:  # a dict does not shrink by itself
-            self.lines.clear()
-            self.peak = 0
-        return 0
+            index_put(&self.lines, line.code, retained(<PyObject*>line.twin))
+        Py_XDECREF(<PyObject*>line)
 
     cdef int vacate(self, Place place, bint even_lingering) except -1:
         cdef KeyLine line
         cdef Place heir
         if place.forks != forks:
             return 0
+        await_unlocked(<PyObject*>self)
         with cython.critical_section(self):
             if place.standing == OUTSIDE or (place.standing == LINGERING and not even_lingering):
                 return 0
@@ -236,12 +253,10 @@ cdef class KeyTable:
     cdef int forget_parent(self) except -1:
         if self.forks.get() == forks:
             return 0
-        cdef dict fresh = {}
         self.renewal.acquire()
         if self.forks.get() != forks:
             forget_holder(<PyObject*>self)
-            Py_XINCREF(<PyObject*>self.lines)  # nothing of the parent's is finalized here
-            self.lines, self.size = fresh, 0
+            self.lines, self.size = Index(NULL, 0, 0), 0  # nothing of the parent's is finalized
             self.forks.set(forks)
         self.renewal.release()
         return 0

@@ -121,13 +121,19 @@ inline void prefetch(const void *start, int bytes) {
     }
 }
 
+// After losing a race for a word. The winner then makes many moves with the word in its own cache,
+// where two threads that kept at it would both fetch it for each.
+inline void back_off() {
+    for (int64_t end = now() + 4000; now() < end;) relax();
+}
+
 // Held for a few instructions, never across a Python call or a detach.
 struct Lock {
     std::atomic<bool> held;
 
     void acquire() {
         for (int tries = 0; EWP_PARALLEL && held.exchange(true);) {
-            while (held.load(std::memory_order_relaxed)) ++tries < 64 ? relax() : yield_cpu();
+            ++tries < 4 ? back_off() : yield_cpu();
         }
     }
     void release() {
@@ -163,14 +169,6 @@ struct ContextPrefix {
 };
 
 inline PyObject **variables_in(PyObject *context) { return &((ContextPrefix *)context)->variables; }
-
-// For a forked child. A critical section's mutex is handed to a waiting thread even while that
-// thread is stopped, so the child can inherit it locked.
-inline void forget_holder(PyObject *object) {
-#ifdef Py_GIL_DISABLED
-    object->ob_mutex = PyMutex{};
-#endif
-}
 
 inline PyObject *current_context() { return PyThreadState_Get()->context; }
 

@@ -30,6 +30,7 @@ cdef extern from "platform.h" namespace "ewp" nogil:
     void nap(int64_t duration)
     void yield_cpu()
     void relax()
+    void back_off()
     void prefetch(const void* start, int size)
 
 

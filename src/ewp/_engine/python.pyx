@@ -50,7 +50,6 @@ cdef extern from "platform.h" namespace "ewp":
     PyObject* vectorcall(PyObject* fn, PyObject** args, size_t nargsf, PyObject* kwnames)
     PyObject** variables_in(PyObject* context)
     PyObject* current_context()
-    void forget_holder(PyObject* locked)
 
 
 cdef extern from "reserve.h" namespace "ewp":

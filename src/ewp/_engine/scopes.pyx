@@ -6,7 +6,8 @@ cdef class Scope(Timer):
 
     cdef Call call
     cdef int64_t duration, when
-    cdef object moment
+    cdef object moment  # the datetime of a deadline
+    cdef double timestamp  # the same, in seconds
     cdef object error  # like `target`, the Task, it is guarded by the scope's critical section
     cdef bint used, armed
     cdef bint is_open, expired  # guarded by the task's critical section
@@ -27,11 +28,10 @@ cdef class Scope(Timer):
         return 0 if task is None else alarm(<Task>task, self)
 
 
-cdef Scope new_scope(Call call, int64_t duration, object moment):
+cdef Scope new_scope(Call call, int64_t duration):
     cdef Scope scope = Scope.__new__(Scope)
     scope.call = new_call(call.fn, call.args, call.keywords)
     scope.duration = duration
-    scope.moment = moment
     scope.when = NEVER
     return scope
 
@@ -41,7 +41,7 @@ cdef int open_scope(Task task, Scope scope) except -1:
         raise RuntimeError("a Scope comes from Call.within or Call.until, and is yielded once")
     scope.used = True
     if scope.moment is not None:
-        scope.duration = nanoseconds(task.clock.until(scope.moment))
+        scope.duration = nanoseconds(scope.timestamp - task.clock.wall())
     push_step(task, scope)
     task.scopes += 1
     task.had_scope = scope.is_open = True

@@ -168,15 +168,13 @@ cdef inline int push_step(Task task, object steps) except -1:
         Py_SET_SIZE(<PyObject*>stack, 0)
         PyObject_GC_UnTrack(<void*>stack)  # it is empty by the time its task can be garbage
         task.stack = <list>stack
-        if PARALLEL and task.engine is not None:
-            task.stack_maker = role()
     task.stack.append(steps)
     return 0
 
 
 cdef inline void drop_stack(Task task) noexcept:
-    """Without a GIL, freeing another thread's object interrupts that thread."""
-    if PARALLEL and task.stack_maker == role():
+    """Now, as its maker, and not as whoever drops the task."""
+    if made_here(<PyObject*>task.stack):
         with cython.critical_section(task):
             task.stack = None  # it is empty
 

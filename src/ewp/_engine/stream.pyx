@@ -112,6 +112,8 @@ cdef int feed(Stream stream, PyObject** items, int64_t count, int64_t deadline) 
     """
     cdef Counters* counts = &stream.engine.hub.counts
     cdef int64_t index, places = count, more = count - 1
+    for index in range(count):
+        give_away_leaf(items[index])
     stream.lock.acquire()
     cdef Admission admission = admit_some(counts, &places, 0, False)
     if admission == NO_ROOM and stream.claimed < stream.admitted and not (
@@ -247,6 +249,7 @@ cdef inline void deposit(Stream stream, int64_t position, PyObject* outcome,
     if ending == CANCELLED:
         Py_XDECREF(outcome)
         outcome = retained(<PyObject*>cancelled_item)
+    give_away_leaf(outcome)
     stream.lock.acquire()
     put_outcome(stream, position, outcome)
     cdef bint ring = reader_is_due(stream)
@@ -260,6 +263,7 @@ cdef inline bint trade_for_next(Worker worker, Stream stream, Frame* frame,
     """Deposit `result` and put the next item into the same frame, or do neither."""
     cdef PyObject* item = frame.item
     cdef bint traded, ring = False
+    give_away_leaf(result)
     worker.guard.acquire()
     stream.lock.acquire()
     traded = stream.claimed < stream.horizon and not (

@@ -25,7 +25,6 @@ cdef class Task(Job):
     cdef bint has_reader
     # The owner's.
     cdef list stack  # generators, Scopes and Hooks, outermost first
-    cdef ThreadRole* stack_maker
     cdef ThreadRole* stepper  # the thread that is running a generator of the stack, if any
     cdef Py_ssize_t layer  # that generator's index
     cdef object step, value, error, awaited
@@ -146,6 +145,7 @@ cdef class Task(Job):
         PyObject_GC_UnTrack(<void*>self)  # it cannot be garbage until it has ended
         self.future.task = self
         if not delay or (delay < 0 and wrapped is not None and not wrapped.at_submit):
+            give_away_task(self)
             if self.queue():
                 return 0
         with cython.critical_section(self):
@@ -185,6 +185,8 @@ cdef class Task(Job):
                 finish_task(self, need == TO_ABORT)
                 role().task = <PyObject*>self
             leave_context(context)
+            if worker is None and (need == TO_WAIT or need == A_WORKER):
+                give_away_task(self)
             if need == TO_WAIT:
                 is_owner = not self.park()
             elif need == A_WORKER:
@@ -237,7 +239,7 @@ cdef class Task(Job):
 
     cdef bint enter_lane(self, int lane) noexcept:
         """Needs the critical section. False, with the task failed, if out of memory."""
-        cdef Entry entry = entry_for(retained(<PyObject*>self.future), WITH_TASK)
+        cdef Entry entry = entry_for(shared(<PyObject*>self.future), WITH_TASK)
         self.move(IN_LANE)
         if not publish(&self.engine.hub, lane, entry):
             drop_entry(entry)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-from datetime import datetime
 from typing import TYPE_CHECKING
 
 from ewp import _checks
-from ewp._core import Call, Task
+from ewp._core import Call, Task, timestamp_of
 from ewp.wrappers._wrap import Decorator, Steps, decorator
 
 if TYPE_CHECKING:
+    from datetime import datetime
+
     from ewp._checks import Duration
 
 
@@ -29,12 +29,9 @@ def timeout(duration: Duration) -> Decorator:
 
 def deadline(when: datetime) -> Decorator:
     """As `timeout`, but at a moment, also in the queue. A naive datetime is local time."""
-    if not isinstance(when, datetime):
-        raise TypeError(f"when must be a datetime, not {when!r}")
-    with suppress(ValueError, OverflowError, OSError):  # the ends of the calendar have no zone
-        when = when.astimezone()  # once, as it takes longer than a small job
+    timestamp = timestamp_of(when)  # once, as it takes longer than a small job
 
     def steps(job: Task, call: Call) -> Steps:
-        return (yield call.until(when))
+        return (yield call._until(when, timestamp))
 
     return decorator(steps, at_submit=True)
