@@ -95,25 +95,37 @@ def completing(peer, jobs, workers=None, **ewp_options):
 def race_producers(race, peer, producers, make_producer, jobs, rounds, **ewp_options):
     """Times threads that each run the function `make_producer(enqueue)`, until all jobs have run.
 
-    The threads are started beforehand.
+    The threads start before the timing and end after it: at 1,000, that would be most of it.
     """
 
     @contextmanager
     def arrange():
         with completing(peer, jobs, **ewp_options) as pool:
-            produce, go = make_producer(pool.enqueue), threading.Event()
-            threads = [
-                threading.Thread(target=lambda: (go.wait(), produce())) for _ in range(producers)
-            ]
+            produce = make_producer(pool.enqueue)
+            go, done, leave = queue.SimpleQueue(), queue.SimpleQueue(), threading.Event()
+
+            def live():
+                done.put(None)
+                go.get()
+                produce()
+                done.put(None)
+                leave.wait()
+
+            threads = [threading.Thread(target=live) for _ in range(producers)]
             for thread in threads:
                 thread.start()
-            yield pool, go, threads
+                done.get()
+            yield pool, go, done
+            leave.set()
+            for thread in threads:
+                thread.join()
 
     def work(subject):
-        pool, go, threads = subject
-        go.set()
-        for thread in threads:
-            thread.join()
+        pool, go, done = subject
+        for _ in range(producers):
+            go.put(None)
+        for _ in range(producers):
+            done.get()
         pool.finish()
 
     race(arrange, work, jobs, rounds)
