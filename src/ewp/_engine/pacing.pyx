@@ -7,6 +7,7 @@ cdef enum:
     LONGEST_STRIDE = 32  # jobs between two looks at the clock
     STRIDE_TIME = 40 * MICROSECOND
     TINY_JOB = 1 * MICROSECOND  # below this, workers lose more to cache misses than they gain
+    FIRST_GLANCE = 8 * MICROSECOND  # too short for a nap
     STAND_BY_TIME = 200 * MICROSECOND
     SPRINT_PROGRESS = 20  # jobs in that time
     BRISK_PROGRESS = 5  # for each worker: a pace that no job which sleeps can keep
@@ -129,9 +130,16 @@ cdef void stand_by(Worker worker) noexcept nogil:
     cdef Hub* hub = worker.hub
     cdef int64_t ran, offered, expected = progress_to_expect(worker)
     cdef int excuses = 0
+    # Where one job in a hundred blocks, no sprint lasts long. So the first looks come soon.
+    cdef int64_t interval = FIRST_GLANCE
     while expected:
         ran, offered = jobs_run(&hub.counts), pushed(&hub.counts)
-        nap(STAND_BY_TIME)
+        if interval == FIRST_GLANCE:
+            give_way_for(interval)
+        else:
+            nap(interval)
+        expected = max(expected * interval // STAND_BY_TIME, 1)
+        interval = min(3 * interval, <int64_t>STAND_BY_TIME)
         if jobs_run(&hub.counts) - ran >= expected:
             excuses = 0
         elif PARALLEL or pushed(&hub.counts) - offered < expected or excuses == 8:

@@ -121,6 +121,11 @@ inline void prefetch(const void *start, int bytes) {
     }
 }
 
+// Lets any thread that waits for this CPU have it.
+inline void give_way_for(int64_t ns) {
+    for (int64_t end = now() + ns; now() < end;) yield_cpu();
+}
+
 // After losing a race for a word. The winner then makes many moves with the word in its own cache,
 // where two threads that kept at it would both fetch it for each.
 inline void back_off() {

@@ -29,6 +29,7 @@ cdef extern from "platform.h" namespace "ewp" nogil:
     int64_t thread_cpu_time()
     void nap(int64_t duration)
     void yield_cpu()
+    void give_way_for(int64_t duration)
     void relax()
     void back_off()
     void prefetch(const void* start, int size)

@@ -215,9 +215,9 @@ cdef class Task(Job):
             if self.woken or self.alarmed or self.interrupted:
                 self.woken = False
                 return False
+            move_phase(self.future, RUNNING, PENDING)  # first: what the stats show, `cancel` finds
             self.move(ASIDE)
             self.phase = WAITING
-            move_phase(self.future, RUNNING, PENDING)
         return True
 
     cdef bint queue(self) noexcept:
@@ -240,6 +240,7 @@ cdef class Task(Job):
     cdef bint enter_lane(self, int lane) noexcept:
         """Needs the critical section. False, with the task failed, if out of memory."""
         cdef Entry entry = entry_for(shared(<PyObject*>self.future), WITH_TASK)
+        move_phase(self.future, RUNNING, PENDING)
         self.move(IN_LANE)
         if not publish(&self.engine.hub, lane, entry):
             drop_entry(entry)
@@ -248,7 +249,6 @@ cdef class Task(Job):
             self.step, self.error = None, out_of_memory.error
             return False
         self.phase = QUEUED
-        move_phase(self.future, RUNNING, PENDING)
         if self.stack and lane == NORMAL_LANE:  # it may hold a key
             self.is_urgent = True
             self.engine.hub.urgent.add(1)
@@ -271,8 +271,8 @@ cdef class Task(Job):
             if self.phase != QUEUED:
                 return False
             self.phase = STEPPING
-            self.move(ON_WORKER)
             move_phase(self.future, PENDING, RUNNING)
+            self.move(ON_WORKER)
         return True
 
     cdef void unqueue(self) noexcept:
