@@ -219,14 +219,15 @@ cdef void shed_excess(Hub* hub) noexcept nogil:
 
 cdef inline void offer_room(Hub* hub) noexcept nogil:
     """Wake one blocked producer beside a free place. It offers again once it has been served."""
-    if hub.producers.length.get() and not hub.producers_waking.get() and room(&hub.counts) > 0:
-        line_wake(&hub.producers, &hub.producers_waking)
+    if unlikely(hub.producers.length.get() and not hub.producers_waking.get()):
+        if room(&hub.counts) > 0:
+            line_wake(&hub.producers, &hub.producers_waking)
 
 
 cdef inline void release(Hub* hub, int64_t jobs) noexcept nogil:
     """The last step of every job."""
     hub.counts.released.add(jobs)
-    if unlikely(hub.joiners.length.get() or hub.closing.get()) and drained(&hub.counts):
+    if unlikely(hub.joiners.length.get() | hub.closing.get() != 0) and drained(&hub.counts):
         line_wake_all(&hub.joiners, NULL)
         if hub.closing.get():
             line_wake_all(&hub.idle, &hub.searching)

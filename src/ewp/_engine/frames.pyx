@@ -40,40 +40,43 @@ cdef void drop_scratch(Worker worker) noexcept:
         Py_XDECREF(scratch)
 
 
-cdef inline PyObject* invoke(Frame* frame) noexcept:
+cdef inline PyObject* invoke(Frame* frame, bint bare) noexcept:
     cdef Packed* packed = frame.packed
+    if bare:
+        return vectorcall(frame.fn, NULL, 0, NULL)
     if packed:
         return vectorcall(frame.fn, arguments(packed),
                           packed.nargs | PY_VECTORCALL_ARGUMENTS_OFFSET, packed.kwnames)
-    if not frame.item:
-        return vectorcall(frame.fn, NULL, 0, NULL)
     if (<Stream>frame.owner).star:
         return PyObject_Call(frame.fn, frame.item, NULL)
     return vectorcall(frame.fn, &frame.item, 1, NULL)
 
 
-cdef inline PyObject* variables_for(Worker worker, Frame* frame) noexcept:
-    if PARALLEL and frame.kind == BORROWED and worker.engine.favourite.variables.get():
-        return object_at(&worker.engine.favourite.variables)
-    if frame.packed and frame.packed.variables:
-        return frame.packed.variables
-    return <PyObject*>(<Stream>frame.owner).variables if frame.item else no_variables
+cdef inline PyObject* variables_for(Worker worker, Frame* frame, bint bare) noexcept:
+    cdef PyObject* variables = NULL
+    if not bare:
+        variables = frame.packed.variables if frame.packed else (
+            <PyObject*>(<Stream>frame.owner).variables
+        )
+    elif PARALLEL and frame.kind == BORROWED:
+        variables = object_at(&worker.engine.favourite.variables)
+    return variables if variables else no_variables
 
 
 cdef PyObject* invoke_nested(Frame* frame, PyObject* variables) noexcept:
     cdef PyObject* context = context_with(variables)
     cdef PyObject* result = NULL
     if context and PyContext_Enter(context) == 0:
-        result = invoke(frame)
+        result = invoke(frame, False)
         PyContext_Exit(context)
     Py_XDECREF(context)
     return result
 
 
-cdef inline PyObject* invoke_isolated(Worker worker, Frame* frame) noexcept:
+cdef inline PyObject* invoke_isolated(Worker worker, Frame* frame, bint bare) noexcept:
     """Make the call in its submitter's context. One that is still the same is used again."""
-    cdef PyObject* variables = variables_for(worker, frame)
-    if unlikely(frame.outer != NULL):
+    cdef PyObject* variables = variables_for(worker, frame, bare)
+    if not bare and unlikely(frame.outer != NULL):
         return invoke_nested(frame, variables)
     if unlikely(not worker.scratch or variables_in(worker.scratch)[0] != variables):
         if not worker.engine.drop_in:
@@ -81,7 +84,7 @@ cdef inline PyObject* invoke_isolated(Worker worker, Frame* frame) noexcept:
             worker.scratch = context_with(variables)
             if not worker.scratch or PyContext_Enter(worker.scratch):
                 return NULL
-    return invoke(frame)
+    return invoke(frame, bare)
 
 
 cdef inline void run(Worker worker, Frame* frame, bint bare) noexcept:
@@ -89,7 +92,7 @@ cdef inline void run(Worker worker, Frame* frame, bint bare) noexcept:
     cdef Hub* hub = worker.hub
     cdef PyObject* result
     cdef Ending ending = COMPLETED
-    result = invoke_isolated(worker, frame) if likely(worker.poison is None) else NULL
+    result = invoke_isolated(worker, frame, bare) if likely(worker.poison is None) else NULL
     if not bare and frame.kind == TICKET and not frame.outer:
         result = run_further_items(worker, frame, result)
     pop_frame(worker, frame)

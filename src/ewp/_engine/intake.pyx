@@ -122,7 +122,7 @@ cdef inline object accept(Engine engine, PyObject** args, Py_ssize_t nargs, PyOb
     accepted = new_future(engine.home) if wants_future else True
     # Borrowed, so read last: an allocation can run a finalizer that sets a variable.
     cdef PyObject* variables = current_variables()
-    if variables == no_variables or engine.drop_in:
+    if likely(variables == no_variables) or engine.drop_in:
         variables = NULL
 
     cdef Entry entry
@@ -131,7 +131,9 @@ cdef inline object accept(Engine engine, PyObject** args, Py_ssize_t nargs, PyOb
         admit(&engine.hub.counts, 0, False) == ADMITTED
     )
     cdef bint borrows = admitted and may_borrow(&engine.favourite, fn, variables)
-    if not wants_future and likely(nargs == 1 and not kwnames and (borrows or not variables)):
+    if not wants_future and likely(nargs == 1) and likely(not kwnames) and (
+        borrows or likely(not variables)
+    ):
         entry = entry_for(fn, BORROWED) if borrows else entry_for(shared(fn), BARE)
     else:
         packed = pack(fn, args + 1, nargs - 1, kwnames, borrows)

@@ -291,7 +291,7 @@ cdef PyObject* run_further_items(Worker worker, Frame* frame, PyObject* result) 
            and trade_for_next(worker, <Stream>frame.owner, frame, result)):
         finished += 1
         worker.pace.countdown -= 1
-        result = invoke_isolated(worker, frame)
+        result = invoke_isolated(worker, frame, False)
     worker.pace.since_rest += finished
     worker.hub.counts.released.add(finished)  # the item in hand keeps the pool from draining
     if result:
