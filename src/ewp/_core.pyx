@@ -25,6 +25,7 @@ from types import GenericAlias
 from ewp._errors import Duplicate, JobTimeout, PoolClosed, QueueFull, log_failure
 
 cdef object stdlib_future = stdlib.Future
+cdef object partial_type = partial
 
 # Without Python.
 include "_engine/platform.pyx"
@@ -48,6 +49,7 @@ include "_engine/token.pyx"
 # The pool.
 include "_engine/favourite.pyx"
 include "_engine/register.pyx"
+include "_engine/contest.pyx"
 include "_engine/engine.pyx"
 include "_engine/staffing.pyx"
 include "_engine/intake.pyx"
@@ -55,6 +57,8 @@ include "_engine/front.pyx"
 include "_engine/nesting.pyx"
 include "_engine/frames.pyx"
 include "_engine/pacing.pyx"
+include "_engine/sprinting.pyx"
+include "_engine/gathering.pyx"
 include "_engine/worker.pyx"
 include "_engine/cancelling.pyx"
 

@@ -135,6 +135,6 @@ def test_steps_carry_the_names_of_the_code():
     code = "".join(part.read_text() for part in ENGINE.glob("*.pyx"))
     steps = in_models(r"inline (\w+)") | in_models(r"\n(\w+):\s")
     unknown = {step for step in steps if not re.search(rf"\b{step}\(", code)}
-    shorthands = {"park_until_woken", "reserve_and_unlock", "stop_searching", "stop_sprinting"}
+    shorthands = {"park_until_woken", "reserve_and_unlock", "stop_searching"}
     shorthands |= {"begin_call", "submit_and_wait", "wait_for_bell"}
     assert {step for step in unknown if not step.startswith("end")} <= shorthands

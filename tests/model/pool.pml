@@ -34,7 +34,7 @@ bit unblocked, start_failed;
 #include "parking.pml"
 #include "crew.pml"
 #include "staffing.pml"
-#include "pacing.pml"
+#include "sprinting.pml"
 #include "task.pml"
 #include "nesting.pml"
 #include "worker.pml"

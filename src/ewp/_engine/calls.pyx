@@ -49,7 +49,7 @@ cdef inline void discard(Packed* packed) noexcept:
 
 cdef str name_of(object fn):
     """A label for logs. Never a repr, which may show arguments, be huge, or raise."""
-    while type(fn) is partial:
+    while type(fn) is partial_type:
         fn = fn.func
     try:
         name = fn.__qualname__

@@ -32,8 +32,10 @@ cdef struct Hub:
     Word held_up  # workers that are stalled, abandoned or both
     Word urgent  # jobs in NORMAL_LANE that a stalled worker may depend on
     Word lingering  # workers in the callbacks of a job that has ended
-    Word sprinter  # the worker, if any, that gets through tiny jobs best alone
-    Word brisk  # jobs are so short that workers beyond one for each CPU would only get in the way
+    Word sprinter  # the worker, if any, that gets through the jobs best alone
+    Word sprint_pace  # the time per job that is expected of it
+    Word job_time  # roughly what some worker's last jobs took
+    Word brisk  # the same while it is so short that one worker for each CPU is enough; else 0
     Word floor, ceiling
     Word spare  # how many abandoned workers may be replaced
     char _apart_from_lines[CACHE_LINE]
@@ -108,6 +110,10 @@ cdef bint understaffed(Hub* hub) noexcept nogil:
 cdef inline bint may_grow(Hub* hub) noexcept nogil:
     cdef int64_t workers = hub.workers.get()
     return (workers < worker_limit(hub) or deadlocked(hub, workers)) and understaffed(hub)
+
+
+cdef inline int64_t running_workers(Hub* hub) noexcept nogil:
+    return hub.workers.get() - hub.idle.length.get() - hub.searching.get()
 
 
 cdef inline bint saturated(Hub* hub) noexcept nogil:

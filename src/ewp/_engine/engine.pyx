@@ -49,6 +49,7 @@ cdef class Engine:
     cdef dict roster  # the Workers, as keys
     cdef Favourite favourite
     cdef Register tasks
+    cdef Contest contest
     cdef list free_numbers  # for thread names
     cdef Word numbers
     cdef set departed  # threads of retired workers that may not have ended yet

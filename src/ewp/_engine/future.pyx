@@ -191,7 +191,7 @@ cdef inline FutureCore new_future(Home home):
     PyObject_GC_UnTrack(<void*>future)
     future.state.set(PENDING)
     future.home = home
-    if PARALLEL and home is not None:
+    if home is not None:
         home.made.set(home.made.get() + 1)
     return future
 
@@ -225,10 +225,9 @@ cdef inline bint store_outcome(FutureCore future, object outcome, Ending ending)
     cdef int64_t state, phase = WAS_CANCELLED if ending == CANCELLED else WAS_FINISHED
     if ending != CANCELLED:
         future.outcome = outcome
+        give_away_leaf(<PyObject*>outcome)
         if PyObject_IS_GC(<PyObject*>outcome):
             track(future)
-        else:
-            give_away_leaf(<PyObject*>outcome)
     while True:
         state = future.state.get()
         if future.state.swap_if(state, state & ~PHASE | phase):
@@ -290,13 +289,6 @@ cdef bint is_done(void* future) noexcept nogil:
     return (<FutureCore>future).state.get() & DONE
 
 
-cdef inline bint reads_in_bulk(Home home) noexcept:
-    if home.made.get():
-        home.batch.set(home.made.get())
-        home.made.set(0)
-    return home.batch.get() >= LONG_LEAD
-
-
 cdef bint await_done(FutureCore future, int64_t deadline) except -1:
     if phase_of(future) & DONE:
         return True
@@ -309,10 +301,8 @@ cdef bint await_done(FutureCore future, int64_t deadline) except -1:
         if deadline == NEVER and run_child(worker, future):
             return True
         promote(worker, future)
-    if PARALLEL and home is not None and reads_in_bulk(home) and began + SHORT_WAIT < deadline:
-        nap_detached(GATHERING_PAUSE)  # right behind a worker, it would fight for each cache line
-        if is_done(<void*>future):
-            return True
+    elif home is not None and let_futures_gather(home, deadline) and is_done(<void*>future):
+        return True
     if home is not None and spin_detached(&home.patience, is_done, <void*>future, 0):
         return True
     cdef Bell bell = Bell.__new__(Bell)

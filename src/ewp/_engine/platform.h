@@ -122,14 +122,15 @@ inline void prefetch(const void *start, int bytes) {
 }
 
 // Lets any thread that waits for this CPU have it.
-inline void give_way_for(int64_t ns) {
+inline void yield_for(int64_t ns) {
     for (int64_t end = now() + ns; now() < end;) yield_cpu();
 }
 
 // After losing a race for a word. The winner then makes many moves with the word in its own cache,
 // where two threads that kept at it would both fetch it for each.
 inline void back_off() {
-    for (int64_t end = now() + 4000; now() < end;) relax();
+    constexpr int64_t BACK_OFF_TIME = 4000;
+    for (int64_t end = now() + BACK_OFF_TIME; now() < end;) relax();
 }
 
 // Held for a few instructions, never across a Python call or a detach.

@@ -29,7 +29,7 @@ cdef extern from "platform.h" namespace "ewp" nogil:
     int64_t thread_cpu_time()
     void nap(int64_t duration)
     void yield_cpu()
-    void give_way_for(int64_t duration)
+    void yield_for(int64_t duration)
     void relax()
     void back_off()
     void prefetch(const void* start, int size)
@@ -45,6 +45,7 @@ cdef enum:
     CACHE_LINE = 128
     MICROSECOND = 1000
     MILLISECOND = 1000000
+    NAP_OVERRUN = 50 * MICROSECOND  # how much longer a nap takes than was asked
 
 # Later than any deadline, yet safe to add a time to.
 cdef extern from *:

@@ -4,7 +4,6 @@ cdef enum:
     ITEMS_BETWEEN_BREATHS = 1 << 14
     SLOW_INPUT = 1 * MILLISECOND
     LONGEST_GRACE = 5 * MILLISECOND
-    LONG_LEAD = 1024  # about as many tiny items as run during the shortest sleep
 
 # Iterators that run no user code, so that items may be held back to fill a batch.
 cdef frozenset NEVER_BLOCKING = frozenset([
@@ -268,16 +267,3 @@ cdef class SizedResults(Results):
 
     def __bool__(self):
         return True
-
-
-cdef void keep_off_heels(Stream stream) noexcept:
-    """A reader right behind a sprinter would fight it for every cache line."""
-    cdef int64_t until, backlog = stream.fed - stream.read, lead = stream.done.get() - stream.read
-    if not stream.engine.hub.sprinter.get() or not lead:
-        return
-    if backlog > 2 * LONG_LEAD and lead < LONG_LEAD:
-        nap_detached(GATHERING_PAUSE)
-    elif backlog > 2 * LONGEST_STRIDE and lead < LONGEST_STRIDE:
-        until = now() + GATHERING_PAUSE
-        while now() < until:
-            relax()

@@ -21,8 +21,9 @@ cdef inline PyObject* retained_for_others(PyObject* value) noexcept:
 
 
 cdef inline void give_away_leaf(PyObject* value) noexcept:
+    """Another thread is to drop the caller's reference."""
     if made_here(value) and is_leaf(value):
-        disown(value)
+        Py_XDECREF(shared(value))
 
 
 cdef int give_away(PyObject* value, void* _unused) noexcept:

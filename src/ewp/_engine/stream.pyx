@@ -355,6 +355,10 @@ cdef bint await_outcome(Stream stream, int64_t deadline) except -1:
             return True
     if began >= deadline:
         return False
+    if worker is None and let_outcomes_gather(
+        &stream.engine.hub, stream.fed - stream.read, deadline
+    ) and has_outcome(<void*>stream):
+        return True
     cdef bint in_bulk = PARALLEL and stream.fed - stream.read > 32
     if spin_detached(&home.patience, has_outcome, <void*>stream, GATHERING_PAUSE if in_bulk else 0):
         return True

@@ -36,7 +36,11 @@ cdef class Task(Job):
     cdef TaskPhase phase
     cdef Seat seat
     cdef Listing listing
-    cdef bint woken, alarmed, doomed, is_urgent, left_entry
+    cdef bint woken  # while it was not yet waiting
+    cdef bint alarmed  # a scope has expired, and the steps have not heard
+    cdef bint doomed  # cancelled while a thread that is no worker owned it
+    cdef bint is_urgent  # counted in `Hub.urgent`
+    cdef bint left_entry  # withdrawn while it was in a lane
     cdef Worker worker  # while CALLING
     cdef object delegated  # the future of a call that is made elsewhere
     # Direct calls.

@@ -31,7 +31,8 @@ cdef class Worker:
     cdef Word hold_ups  # its stalls, and its timed-out call
     cdef Word retired
     # The rest is the thread's own.
-    cdef bint searching, kept
+    cdef bint searching
+    cdef bint kept  # its last park timed out, yet it has not retired
     cdef object resource
     cdef object poison  # fails the next job, in place of running it
     cdef PyObject* scratch  # owned: the context that is entered
@@ -108,7 +109,7 @@ cdef int work(Worker worker) except -1:
         if likely(took == A_JOB):
             if unlikely(frame.kind == WITH_TASK):
                 run_task(worker, &frame)
-                worker.pace.checked_at += TASK_ALLOWANCE if PARALLEL else 0
+                worker.pace.allowance += TASK_ALLOWANCE if PARALLEL else 0
             else:
                 if unlikely(worker.searching):
                     pass_on(worker)
@@ -263,8 +264,8 @@ cdef void doze(Worker worker) noexcept:
     cdef Engine engine = worker.engine
     cdef Hub* hub = worker.hub
     cdef int64_t began = now(), timeout = engine.idle_timeout
-    cdef bint woken = True
-    hub.sprinter.swap_if(<intptr_t><PyObject*>worker, 0)
+    cdef bint woken = True, let_down = False
+    stop_sprinting(worker)
     keep_reserve()
     drop_favourite(&engine.favourite, &hub.counts)
     if announce(hub, worker.parker, worker.searching):
@@ -277,14 +278,13 @@ cdef void doze(Worker worker) noexcept:
         with nogil:
             gil_seems_free.set(True)
             woken = park(worker.parker, began + timeout)
-            if woken:
-                stand_by(worker)
+            let_down = woken and stand_by(worker)
         gil_seems_free.set(False)
         woken = woken or not line_leave(&hub.idle, worker.parker)
         learn_patience(&engine.for_jobs, began)
     worker.searching = woken
     worker.kept = not woken
-    end_stand_by(worker)
+    end_stand_by(worker, let_down)
     if not woken:
         if drained(&hub.counts):
             tidy(engine, True)
@@ -298,7 +298,7 @@ cdef bint leave(Worker worker, bint timed_out) noexcept:
         return True
     if not retire(hub, timed_out, &worker.retired):
         return False
-    hub.sprinter.swap_if(<intptr_t><PyObject*>worker, 0)
+    stop_sprinting(worker)
     try:
         strike_off(worker)
     finally:

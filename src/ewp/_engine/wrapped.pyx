@@ -46,8 +46,6 @@ cdef object call_wrapped(Wrapped wrapped, tuple args, PyObject* kwargs):
 
 (<PyTypeObject*>Wrapped).tp_call = <ternaryfunc>call_wrapped
 
-cdef object partial_type = partial
-
 
 cdef inline Wrapped wrapped_in(PyObject* fn):
     """The Wrapped that `fn` is, or that it only binds arguments to; else None."""

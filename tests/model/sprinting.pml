@@ -1,7 +1,7 @@
-/* The searcher that keeps out of a sprinter's way: pacing.pyx. Part of pool.pml.
+/* The searcher that keeps out of a sprinter's way: sprinting.pyx. Part of pool.pml.
  *
  * Any job may count as tiny, and any progress as enough or too little. Standing by for `brisk`
- * workers is the same loop, and ends in the same way.
+ * workers or for a soloist is the same loop, and ends in the same way.
  */
 
 #if SPRINTS
@@ -16,7 +16,13 @@ inline claim_sprint(out) {
 
 inline stop_sprinting() { sprinter = (is_sprinter -> 0 : sprinter) }
 
-inline end_stand_by() { sprinter = (is_sprinter -> me : 0) }
+/* Ends the sprint if it was let down, which is taken to be possible at any time. */
+inline end_stand_by() {
+    if
+    :: sprinter = 0
+    :: true
+    fi
+}
 
 inline stand_by() {
     do
