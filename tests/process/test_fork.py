@@ -1,11 +1,9 @@
-import os
-
 import pytest
 
 from process.scene import WORDS
-from support import starts_threads_at_exit
+from support import needs_fork, starts_threads_at_exit
 
-pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+pytestmark = needs_fork
 
 
 @starts_threads_at_exit
