@@ -223,10 +223,10 @@ class Pool(Intake, Executor):
         self, wait: bool = True, *, cancel_futures: bool = False, timeout: Duration | None = None
     ) -> Leftovers:
         """`shutdown`, for asyncio."""
-        from ewp._asyncio import shutdown
-
         seconds = _checks.optional_seconds(timeout, "timeout")
-        leftovers = await shutdown(self._supervisor, wait, cancel_futures, seconds)
+        leftovers: Leftovers = await _asyncio().shutdown(
+            self._supervisor, wait, cancel_futures, seconds
+        )
         self._supervisor.timed_out = False  # the caller has been told
         return leftovers
 
@@ -264,9 +264,7 @@ class Pool(Intake, Executor):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        from ewp._asyncio import leave
-
-        await leave(self._supervisor, error)
+        await _asyncio().leave(self._supervisor, error)
 
     def __del__(self) -> None:
         if (supervisor := getattr(self, "_supervisor", None)) is not None:

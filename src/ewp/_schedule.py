@@ -118,8 +118,7 @@ class Schedule:
     def _end_turn(self, turn: Future[object]) -> None:
         self._turn, self._stray = None, turn._stray
         error = None if turn.cancelled() else turn.exception()
-        failed = error is not None and not isinstance(error, Duplicate)
-        if error is not None and failed and self._supervisor._on_error is None:
+        if not (error is None or isinstance(error, Duplicate) or self._supervisor.handles_errors):
             log_failure(error, self._call.name)
         if self.active:
             self._set_timer()

@@ -51,6 +51,7 @@ class Supervisor:
         self.shutdown_timeout = shutdown_timeout
         self.terminated = False
         self.timed_out = False
+        self.handles_errors = on_error is not None
         self.schedules: dict[Schedule, None] = {}
         self.on_close: list[Callable[[], object]] = []
         self.control: ControlLoop | None = None
@@ -71,7 +72,7 @@ class Supervisor:
             self.capacity,
             self._idle_timeout,
             clock=self._clock,
-            reports_every_failure=self._on_error is not None,
+            reports_every_failure=self.handles_errors,
             drop_in=self.drop_in,
         )
         if least:
