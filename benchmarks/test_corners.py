@@ -1,11 +1,13 @@
 """Every submitting call, on inputs and machines that the hot path was not tuned to."""
 
+import collections
 import functools
 import os
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -56,6 +58,15 @@ def containers(pool, jobs):
     assert [future.result()[0] for future in futures] == list(range(jobs))
 
 
+def new_results(pool, jobs):
+    futures = [pool.submit(str, number) for number in range(jobs)]
+    assert [int(future.result()) for future in futures] == list(range(jobs))
+
+
+def closures(pool, jobs):
+    read_all([pool.submit(lambda number=number: number) for number in range(jobs)], jobs)
+
+
 def failing(pool, jobs):
     futures = [pool.submit(fail, number) for number in range(jobs)]
     assert [future.exception().args[0] for future in futures] == list(range(jobs))
@@ -85,6 +96,14 @@ def small_batches(pool, jobs):
         submitting(identity)(pool, 10)
 
 
+def sliding_window(pool, jobs):
+    window = collections.deque()
+    for number in range(jobs):
+        window.append(pool.submit(identity, number))
+        if len(window) > 8:
+            assert window.popleft().result() == number - 8
+
+
 def one_at_a_time(pool, jobs):
     for _ in range(jobs):
         submitting(identity)(pool, 1)
@@ -97,6 +116,8 @@ WORK = {
     "builtins": submitting(abs),
     "8 arguments, 4 keywords": submitting(many_arguments, *range(7), a=1, b=2, c=3, d=4),
     "results that are containers": containers,
+    "results that are new strings": new_results,
+    "a new function for each job": closures,
     "try_submit": by_form("try_submit"),
     "submit_within": by_form("submit_within", 10.0),
     "failing jobs": failing,
@@ -104,6 +125,7 @@ WORK = {
     "1% sleep 1 ms": long_and_short,
     "jobs that submit jobs": nested,
     "batches of 10": small_batches,
+    "a window of 8 futures": sliding_window,
 }
 
 
@@ -124,6 +146,17 @@ def race_work(race, peer, work, jobs):
 @pytest.mark.parametrize("work", WORK)
 def test_inputs(race, peer, jobs, work):
     race_work(race, peer, WORK[work], jobs)
+
+
+@pytest.mark.row("one at a time from each of {clients} threads", stdlib=2, threadlet=2)
+@peers("stdlib", "threadlet")
+@pytest.mark.parametrize("clients", [8, 64])
+def test_clients(race, peer, clients):
+    def work(pool, jobs):
+        with ThreadPoolExecutor(clients) as callers:
+            list(callers.map(one_at_a_time, [pool] * clients, [jobs // clients] * clients))
+
+    race_work(race, peer, work, 12_800)
 
 
 @pytest.mark.row("capacity {capacity}, {producers:,} producers", stdlib=2, threadlet=2)

@@ -2,7 +2,6 @@
 
 import asyncio
 import concurrent.futures
-import sys
 import threading
 import time
 import tracemalloc
@@ -12,6 +11,7 @@ import pytest
 
 import ewp
 from peers import fresh, identity, peers, submit_and_read
+from support import FREE_THREADED
 
 
 def executor(peer):
@@ -115,12 +115,19 @@ def through_add_done_callback(futures):
     return sum(values)
 
 
+COLLECTORS = {
+    "as_completed": through_as_completed,
+    "wait": through_wait,
+    "add_done_callback": through_add_done_callback,
+}
+
+
 @pytest.mark.row("submit 100,000, collect with {collector}", stdlib=3)
 @peers("stdlib")
-@pytest.mark.parametrize("collector", ["as_completed", "wait", "add_done_callback"])
+@pytest.mark.parametrize("collector", COLLECTORS)
 def test_collecting(race, peer, collector):
     jobs = 100_000
-    collect = globals()[f"through_{collector}"]
+    collect = COLLECTORS[collector]
 
     def work(pool):
         return collect([pool.submit(identity, number) for number in range(jobs)])
@@ -165,7 +172,7 @@ def crunch(seed):
     return seed
 
 
-@pytest.mark.skipif(getattr(sys, "_is_gil_enabled", lambda: True)(), reason="there is a GIL")
+@pytest.mark.skipif(not FREE_THREADED, reason="there is a GIL")
 @pytest.mark.row("CPU-bound jobs of 100 us, by {call}", loop=1.8)
 @peers("loop", "stdlib")
 @pytest.mark.parametrize("call", ["map", "submit"])

@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 import ewp
-from peers import submit_and_read
+from peers import peers, submit_and_read
 
 
 def crunch(steps):
@@ -41,13 +41,13 @@ def run(race, processes, peer, jobs, steps):
 
 
 @pytest.mark.row("offload, {jobs} jobs of {steps:,} steps", loop=1.7, executor=1 / 1.1)
-@pytest.mark.parametrize("peer", ["ewp", "executor", "loop"])
+@peers("executor", "loop")
 @pytest.mark.parametrize(("jobs", "steps"), [(16, 1_000_000), (160, 100_000)])
 def test_cpu_bound(race, processes, peer, jobs, steps):
     run(race, processes, peer, jobs, steps)
 
 
 @pytest.mark.row("offload, empty jobs")
-@pytest.mark.parametrize("peer", ["ewp", "executor"])
+@peers("executor")
 def test_overhead(race, processes, peer):
     run(race, processes, peer, 2000, 0)

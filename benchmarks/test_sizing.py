@@ -7,7 +7,6 @@ import functools
 import itertools
 import os
 import statistics
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +18,7 @@ from loads import LOADS, SCENARIOS, Run, drive, python_work
 
 import ewp
 from peers import STDLIB_DEFAULT_WORKERS, completing, contestant, noop, peers
+from support import FREE_THREADED
 
 MOST = 256
 FIXED_SIZES = [2**n for n in range(MOST.bit_length())]
@@ -178,7 +178,7 @@ def test_cold_burst(race, peer, jobs):
     race(arrange, work, jobs, rounds=15, expect=True)
 
 
-@pytest.mark.skipif(not getattr(sys, "_is_gil_enabled", lambda: True)(), reason="needs a GIL")
+@pytest.mark.skipif(FREE_THREADED, reason="needs a GIL")
 @pytest.mark.row("threads for Python jobs of {turns} additions", allowed=1)
 @peers("allowed", "stdlib")
 @pytest.mark.parametrize("turns", [30, 1000, 10_000])
