@@ -34,6 +34,7 @@ cdef struct Hub:
     Word lingering  # workers in the callbacks of a job that has ended
     Word sprinter  # the worker, if any, that gets through the jobs best alone
     Word sprint_pace  # the time per job that is expected of it
+    Word last_to_run  # the worker that last looked at the clock, under a GIL
     Word job_time  # roughly what some worker's last jobs took
     Word brisk  # the same while it is so short that one worker for each CPU is enough; else 0
     Word floor, ceiling

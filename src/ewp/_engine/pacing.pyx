@@ -3,6 +3,7 @@
 
 cdef enum:
     SLICE = 600 * MICROSECOND
+    UNFORCED_SLICE = 4 * MILLISECOND  # after 5, CPython takes the GIL from a job that keeps it
     SLICES_UNWATCHED = 3  # reading the CPU clock takes a system call
     LONGEST_STRIDE = 32  # jobs between two looks at the clock
     STRIDE_TIME = 40 * MICROSECOND
@@ -13,6 +14,7 @@ cdef enum:
 cdef struct Pace:
     int stride, countdown
     bint was_slow
+    bint took_turns  # another worker has had the GIL during this slice
     int64_t allowance  # for the tasks of this stride
     int64_t since_rest  # jobs run since the lanes were last empty
     int64_t checked_at, slice_began
@@ -29,6 +31,9 @@ cdef inline void begin_slice(Worker worker) noexcept:
     if moment - pace.checked_at > 4 * SLICE:  # the jobs may be of another kind by now
         pace.stride = pace.countdown = 1
     pace.slice_began = pace.checked_at = moment
+    if not PARALLEL:
+        worker.hub.last_to_run.set(<intptr_t><PyObject*>worker)
+        pace.took_turns = False
 
 
 cdef inline void update_hint(Word* hint, int64_t time) noexcept:
@@ -49,6 +54,9 @@ cdef void check_pace(Worker worker) noexcept:
     update_hint(&worker.hub.job_time, job_time)
     if PARALLEL and pace.stride >= 4:
         update_hint(&worker.hub.brisk, job_time)
+    if not PARALLEL and worker.hub.last_to_run.get() != <intptr_t><PyObject*>worker:
+        worker.hub.last_to_run.set(<intptr_t><PyObject*>worker)
+        pace.took_turns = True
 
     cdef bint in_the_way = False
     if not PARALLEL and is_solo_turn(worker, moment, job_time, tiny):
@@ -60,19 +68,22 @@ cdef void check_pace(Worker worker) noexcept:
     if in_the_way:
         give_way(worker)
     elif moment - pace.slice_began >= SLICE:
-        pace.slice_began = moment
-        end_slice(worker)
+        end_slice(worker, moment)
 
 
-cdef void end_slice(Worker worker) noexcept:
+cdef void end_slice(Worker worker, int64_t moment) noexcept:
+    cdef Pace* pace = &worker.pace
+    cdef bint jobs_let_go = pace.took_turns and moment - pace.slice_began < UNFORCED_SLICE
+    pace.slice_began, pace.took_turns = moment, False
     forget_stream(worker)  # other lanes get their turn
     if PARALLEL and not gil_is_enabled():
         with nogil:  # lets a stop-the-world pause through
             pass
         free_returned_objects()
         return
-    # A worker that mostly sleeps in its jobs has been letting go of the GIL all along.
-    cdef Pace* pace = &worker.pace
+    if jobs_let_go:
+        return
+    # A worker that mostly sleeps in its jobs has also been letting go of the GIL all along.
     if pace.slices_to_skip:
         pace.slices_to_skip -= 1
         return
