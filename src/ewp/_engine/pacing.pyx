@@ -77,8 +77,8 @@ cdef void end_slice(Worker worker, int64_t moment) noexcept:
     pace.slice_began, pace.took_turns = moment, False
     forget_stream(worker)  # other lanes get their turn
     if PARALLEL and not gil_is_enabled():
-        with nogil:  # lets a stop-the-world pause through
-            pass
+        with nogil:  # also lets a stop-the-world pause through
+            yield_unless_crowded(moment)
         free_returned_objects()
         return
     if jobs_let_go:

@@ -143,15 +143,21 @@ cdef void line_wake_all(Line* line, Word* in_flight) noexcept nogil:
 # it is held costs a sleep in the kernel, which is what a spin is there to avoid.
 cdef Word gil_seems_free
 cdef Word cpus
-cdef Word crowded_until  # giving way has cost a whole time slice lately, so spins do not
+cdef Word crowded_until  # giving way has cost a whole time slice lately, so nobody does
+
+
+cdef void yield_unless_crowded(int64_t moment) noexcept nogil:
+    """Let a thread that waits for this CPU have it, unless such threads have been keeping it."""
+    if moment >= crowded_until.get():
+        yield_cpu()
+        if now() - moment > MILLISECOND:
+            crowded_until.set(moment + CROWDED_TIME)
 
 
 cdef bint spin(Condition condition, void* subject, int64_t pause) noexcept nogil:
     """Poll for a moment, `pause` apart. The caller is detached."""
     cdef int64_t moment = now(), end = moment + SPIN_TIME, next_poll
     cdef int64_t polite_from = moment + (SELFISH_TIME if cpus.get() > 1 else 0)
-    if moment < crowded_until.get():
-        polite_from = NEVER
     while not condition(subject):
         if moment >= end:
             return False
@@ -160,9 +166,7 @@ cdef bint spin(Condition condition, void* subject, int64_t pause) noexcept nogil
             relax()
             moment = now()
         if moment > polite_from:  # the other thread may be waiting for this very CPU
-            yield_cpu()
-            if now() - moment > MILLISECOND:
-                crowded_until.set(moment + CROWDED_TIME)
+            yield_unless_crowded(moment)
     end = moment + GIL_GRACE
     while not PARALLEL and not gil_seems_free.get() and now() < end:
         relax()
