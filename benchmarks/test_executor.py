@@ -2,9 +2,10 @@
 
 import asyncio
 import concurrent.futures
+import subprocess
+import sys
 import threading
 import time
-import tracemalloc
 from functools import partial
 
 import pytest
@@ -80,17 +81,26 @@ def test_imap(race, peer, source):
     race(partial(fresh, peer), work, len(items), 5, expect=sum(items))
 
 
+# In a small process: without a GIL, each thread takes memory for all the code that is loaded.
+IMAP_PROBE = """
+import sys, tracemalloc, ewp
+
+items = range(int(sys.argv[1]))
+with ewp.Pool() as pool:
+    tracemalloc.start()
+    total = sum(pool.imap(lambda item: item, items, window=4096))
+    print(tracemalloc.get_traced_memory()[1])
+    tracemalloc.stop()
+assert total == sum(items)
+"""
+
+
 @pytest.mark.row("imap, peak memory at 10,000,000 items", **{"100,000 items": 0.9})
 @peers("100,000 items")
 def test_imap_memory(record, peer):
-    items = range(10_000_000 if peer == "ewp" else 100_000)
-    with ewp.Pool() as pool:
-        tracemalloc.start()
-        total = sum_of_imap("ewp", pool, items)
-        _, peak = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
-    assert total == sum(items)
-    record(peak / 1024, "KiB")
+    items = 10_000_000 if peer == "ewp" else 100_000
+    peak = subprocess.check_output([sys.executable, "-c", IMAP_PROBE, str(items)])
+    record(int(peak) / 1024, "KiB")
 
 
 def through_as_completed(futures):

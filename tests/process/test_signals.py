@@ -53,6 +53,32 @@ def test_ctrl_c_ends_the_waits_that_only_pool_has(start_pool, wait):
     assert child.finish(-signal.SIGINT, quiet=False) == AFTER_CTRL_C
 
 
+@pytest.mark.parametrize(
+    "native_loop",
+    [
+        "list(pool.map(job, numbers))",
+        "list(map(ewp.Future.result, [pool.submit(job, number) for number in numbers]))",
+        "list(map(pool.submit, [job] * len(numbers), numbers))",
+    ],
+)
+def test_ctrl_c_ends_a_native_loop_of_short_waits(start_pool, native_loop):
+    child = start_pool(f"""
+        def job(number):
+            if number == 200:
+                os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(0.002)
+
+        numbers = range(20_000)
+        pool = make(1, capacity={10 if "map(pool.submit" in native_loop else None})
+        try:
+            {native_loop}
+        except KeyboardInterrupt:
+            say(pool.stats().completed < len(numbers) // 2)
+        pool.terminate()
+    """)
+    assert child.finish() == ["True"]
+
+
 def test_ctrl_c_while_exit_waits_for_jobs(start):
     script = """
 atexit.register(lambda: [future.result() for future in running])

@@ -6,13 +6,14 @@ cdef enum:
     SHORTEST_TURN = 1500 * MICROSECOND
     LONGEST_LEAD = 4  # each win in a row makes the winner's turn four times as long
     SLOWEST_CONTESTED = 250 * MICROSECOND  # for a job; above it, hand-overs matter little
+    LONGEST_CLEARING = 4 * MILLISECOND  # a needless one holds up the queue for as long
     SMALLEST_BACKLOG = 32  # fewer jobs are over before it pays to arrange anything for them
 
 cdef enum Turn:
     CROWD
     CLEARING  # the others finish the jobs that they are in
     TRIAL  # the soloist is alone, and being timed
-    SOLO  # the soloist was ahead when it last looked
+    SOLO  # it has been ahead
 
 
 cdef struct Contest:
@@ -21,7 +22,7 @@ cdef struct Contest:
     int64_t next_look
     int lead  # the soloist's wins in a row, or minus the crowd's
     int64_t since, ran, cpu  # the time, jobs_run() and the soloist's CPU time when measuring began
-    int64_t pace_to_beat  # the other side's time per job
+    int64_t crowd_pace  # the time per job that the soloist has to beat
 
 
 cdef inline bint is_solo_turn(Worker worker, int64_t moment, int64_t job_time, bint tiny) noexcept:
@@ -30,7 +31,7 @@ cdef inline bint is_solo_turn(Worker worker, int64_t moment, int64_t job_time, b
     if contest.turn != CROWD:
         return solo_goes_on(contest, worker.hub, moment, is_sprinter(worker))
     return (not tiny and solo_begins(contest, worker.hub, moment, job_time)
-            and claim_sprint(worker, contest.pace_to_beat))
+            and claim_sprint(worker, contest.crowd_pace))
 
 
 cdef inline void restart_measuring(Contest* contest, Hub* hub, int64_t moment) noexcept:
@@ -53,17 +54,17 @@ cdef inline bint clearly_beats(int64_t pace, int64_t other) noexcept:
 
 cdef bint solo_begins(Contest* contest, Hub* hub, int64_t moment, int64_t job_time) noexcept:
     """Whether a worker whose last jobs took `job_time` each is to go on alone."""
-    if moment < contest.next_look:
+    if moment < contest.next_look or moment < contest.until:
         return False
     if moment > contest.next_look + 2 * SHORTEST_TURN:  # the pool may have been idle meanwhile
         restart_measuring(contest, hub, moment)
         return False
     cdef int64_t pace = measured_pace(contest, hub, moment), crowd = running_workers(hub)
-    if not (clearly_beats(job_time, pace) and pace <= SLOWEST_CONTESTED and crowd > 1
-            and (moment >= contest.until or clearly_beats(contest.pace_to_beat, pace))
+    if not (clearly_beats(job_time, pace) and pace <= SLOWEST_CONTESTED
+            and crowd > 1 and crowd * pace <= LONGEST_CLEARING
             and ready(&hub.counts) >= SMALLEST_BACKLOG + crowd):
         return False
-    contest.turn, contest.pace_to_beat = CLEARING, pace
+    contest.turn, contest.crowd_pace = CLEARING, pace
     contest.next_look = moment + crowd * pace
     return True
 
@@ -75,28 +76,28 @@ cdef bint solo_goes_on(Contest* contest, Hub* hub, int64_t moment, bint is_soloi
         return False
     if not is_soloist or moment < contest.next_look:
         return True
+    cdef int64_t cpu = thread_cpu_time()
     if contest.turn == CLEARING:
-        restart_measuring(contest, hub, moment)
-        contest.turn, contest.cpu = TRIAL, thread_cpu_time()
-        contest.until = moment + 4 * length_of_turn(contest.lead)
-        return True
+        contest.turn, contest.until = TRIAL, moment + 4 * length_of_turn(contest.lead)
     # A soloist that mostly sleeps can only have beaten a crowd that was still forming.
-    cdef bint ahead = (clearly_beats(measured_pace(contest, hub, moment), contest.pace_to_beat)
-                       and 2 * (thread_cpu_time() - contest.cpu) > moment - contest.since)
-    contest.turn, contest.next_look = SOLO if ahead else TRIAL, moment + SHORTEST_TURN
-    if not ahead or moment >= contest.until:
+    elif (clearly_beats(measured_pace(contest, hub, moment), contest.crowd_pace)
+          and 2 * (cpu - contest.cpu) > moment - contest.since and moment < contest.until):
+        contest.turn = SOLO
+    else:
         end_solo(contest, hub, moment)
-    return contest.turn != CROWD
+        return False
+    restart_measuring(contest, hub, moment)  # the jobs may change, so past laps do not count
+    contest.cpu = cpu
+    if contest.turn == SOLO:
+        contest.next_look += 3 * SHORTEST_TURN  # a longer lap is steadier
+    return True
 
 
 cdef void end_solo(Contest* contest, Hub* hub, int64_t moment) noexcept:
     if contest.turn == SOLO:
-        contest.pace_to_beat = measured_pace(contest, hub, moment)
-        contest.lead = max(contest.lead, 0) + (moment >= contest.until)
+        contest.lead = min(max(contest.lead, 0) + (moment >= contest.until), LONGEST_LEAD - 1)
     else:
-        contest.pace_to_beat = SLOWEST_CONTESTED
-        contest.lead = min(contest.lead, 0) - 1
-    contest.lead = max(min(contest.lead, LONGEST_LEAD - 1), -LONGEST_LEAD)
+        contest.lead = max(min(contest.lead, 0) - 1, -LONGEST_LEAD)
     contest.turn, contest.until = CROWD, moment + length_of_turn(-contest.lead)
     restart_measuring(contest, hub, moment)
     hub.sprinter.set(0)

@@ -212,8 +212,7 @@ cdef class Engine:
         while self.hub.attention.get() >= ONE_DRAIN and not (
             role().inside != NULL or self.home.forked or is_finalizing()
         ):
-            nap_detached(MICROSECOND)
-            PyErr_CheckSignals()
+            pause_between_polls()
 
     def strays(self):
         """Jobs whose call has timed out and not yet returned."""
@@ -228,8 +227,7 @@ cdef class Engine:
             self.hub.idle.lock.release()
             if not starting or now() >= deadline:
                 return
-            nap_detached(START_POLL)
-            PyErr_CheckSignals()
+            pause_between_polls()
 
     def threads(self, bint departed=False):
         """The threads of workers that are not abandoned, or of those that have retired."""

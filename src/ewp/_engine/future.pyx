@@ -292,7 +292,7 @@ cdef bint is_done(void* future) noexcept nogil:
 cdef bint await_done(FutureCore future, int64_t deadline) except -1:
     if phase_of(future) & DONE:
         return True
-    cdef int64_t began = now()
+    cdef int64_t began = begin_wait()
     if began >= deadline:
         return False
     cdef Home home = future.home

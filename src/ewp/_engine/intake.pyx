@@ -31,7 +31,7 @@ cdef bint linger_for_room(Engine engine, int64_t longest) noexcept:
 
 cdef bint await_room(Engine engine, int64_t deadline) except -1:
     cdef Hub* hub = &engine.hub
-    cdef int64_t began = now()
+    cdef int64_t began = begin_wait()
     if began >= deadline:
         return False
     cdef bint found

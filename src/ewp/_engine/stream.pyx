@@ -347,7 +347,7 @@ cdef bint has_outcome(void* stream) noexcept nogil:
 cdef bint await_outcome(Stream stream, int64_t deadline) except -1:
     cdef Home home = stream.engine.home
     cdef Worker worker = waiting_worker(home)
-    cdef int64_t began = now()
+    cdef int64_t began = begin_wait()
     if home.forked:
         raise RuntimeError("this map's jobs were left in the parent process by a fork")
     while worker is not None and deadline == NEVER and run_nested(worker, None, stream):

@@ -1,8 +1,5 @@
 # The kind of thread that ewp starts.
 
-cdef enum:
-    START_POLL = 50 * MICROSECOND
-
 cdef object stdlib_thread = threading.Thread
 cdef Patience thread_patience
 
@@ -77,8 +74,7 @@ class Thread(threading.Thread):
     def await_start(self):
         """Polls, since Ctrl-C inside `Event.wait` can leave the event locked against the thread."""
         while not (self._started._flag or has_ended(self) or is_finalizing()):
-            nap_detached(START_POLL)
-            PyErr_CheckSignals()
+            pause_between_polls()
 
     def join(self, timeout=None):
         # Before 3.13, Ctrl-C in the stdlib's `join` makes a live thread pass for ended.

@@ -2,6 +2,7 @@
 
 cdef enum:
     SIGNAL_CHECK_INTERVAL = 20 * MILLISECOND
+    POLL_INTERVAL = 50 * MICROSECOND
 
 cdef unsigned long main_thread = threading.main_thread().ident
 # KeyboardInterrupt or SystemExit that hit the main thread while jobs were half settled.
@@ -56,6 +57,12 @@ cdef int64_t deadline_in(object timeout, str name, bint signed) except -1:
     return min(now() + nanoseconds(as_seconds(timeout, name, signed)), NEVER)
 
 
+cdef inline int64_t begin_wait() except -1:
+    """The time now. Native code, such as `list`, may wait often and never long enough to check."""
+    PyErr_CheckSignals()
+    return now()
+
+
 cdef bint park_detached(Parker* parker, int64_t deadline) noexcept:
     """As `park`, but the main thread comes back early, to check for signals."""
     cdef bint woken
@@ -71,6 +78,11 @@ cdef bint park_detached(Parker* parker, int64_t deadline) noexcept:
 cdef void nap_detached(int64_t duration) noexcept:
     with nogil:
         nap(duration)
+
+
+cdef int pause_between_polls() except -1:
+    nap_detached(POLL_INTERVAL)
+    return PyErr_CheckSignals()
 
 
 cdef struct Patience:

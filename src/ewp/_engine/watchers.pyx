@@ -173,8 +173,7 @@ cdef class Peephole:
                 if future.watch.holder == thread:
                     future.watch.depth += 1
                     return True  # Cython leaks the object on a `break` out of its section
-            nap_detached(100 * MICROSECOND)
-            PyErr_CheckSignals()
+            pause_between_polls()
         return True
 
     cpdef release(self):
