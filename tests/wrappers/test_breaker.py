@@ -100,3 +100,13 @@ def test_other_errors_do_not_count(outcome):
     fn = circuit_breaker(1, on=OSError)(throw)
     kinds = [KeyError, ewp.Duplicate, OSError]
     assert [outcome(fn, kind()) for kind in [*kinds, KeyError]] == [*kinds, CircuitOpen]
+
+
+@pytest.mark.parametrize("form", ["calls", "chain"])
+def test_what_the_probe_calls_is_let_through(outcome, clock, scripted, form):
+    breaker = circuit_breaker(1)
+    inner = breaker(scripted(OSError(), 1))
+    outer = breaker(ewp.chain(inner, inner) if form == "chain" else lambda: inner() * inner())
+    assert [outcome(outer), outcome(outer)] == [OSError, CircuitOpen]
+    clock.advance(30)
+    assert [outcome(outer), outcome(inner)] == [1, 1]

@@ -54,9 +54,13 @@ class _Breaker:
             nonlocal spell, probe
             current = self._spell
             if current.open_until is not None:
-                probe = self._probes.try_take(job, current)
-                if probe is None:
+                place = self._probes.take(job, current)
+                if place.nested:  # part of the probe, whose outcome alone counts
+                    return
+                if place.turn is not None:
+                    place.release()
                     raise CircuitOpen(f"{call.name} was not tried: another call is testing it")
+                probe = place
                 self._check_cooldown(job, call)
             spell = current
 
