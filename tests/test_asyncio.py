@@ -329,3 +329,15 @@ def test_cancelling_an_async_with_cancels_the_jobs(run, full_pool, pause):
         await cancel(await started(block()))
 
     eventually(lambda: full_pool.stats().cancelled == 1)
+
+
+def test_asyncio_wait_takes_futures(run, pool, gate):
+    @run
+    async def main():
+        asyncio.get_running_loop().set_debug(True)  # so that it refuses calls from other threads
+        (held,), quick = occupy(pool, gate, 1), pool.submit(identity, 1)
+        waiting = asyncio.wait([held, quick], return_when=asyncio.FIRST_COMPLETED)
+        assert await waiting == ({quick}, {held})
+        assert not held._done_callbacks
+        asyncio.get_running_loop().call_soon(gate.set)
+        assert await asyncio.wait([held]) == ({held}, set())

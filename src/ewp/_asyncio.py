@@ -26,6 +26,21 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+def _call_on(loop: asyncio.AbstractEventLoop, fn: Callable[..., object], *args: object) -> None:
+    try:
+        loop.call_soon_threadsafe(fn, *args)
+    except RuntimeError:
+        if not loop.is_closed():
+            raise
+
+
+def relay_for(callback: Callable[..., object]) -> object:
+    """What calls it on the running loop. Always the same object, so that it can be removed."""
+    if "_ewp_relay" not in vars(callback):
+        vars(callback)["_ewp_relay"] = partial(_call_on, asyncio.get_running_loop(), callback)
+    return vars(callback)["_ewp_relay"]
+
+
 class _Inbox:
     """Carries news of ended jobs to one loop, waking it once for all that arrive meanwhile."""
 
@@ -48,11 +63,7 @@ class _Inbox:
         self.arrived.append(wakeup)
         if not self.is_due:
             self.is_due = True
-            try:
-                self.loop.call_soon_threadsafe(self.collect)
-            except RuntimeError:
-                if not self.loop.is_closed():
-                    raise
+            _call_on(self.loop, self.collect)
 
     def collect(self) -> None:
         newest, self.newest = self.newest, None

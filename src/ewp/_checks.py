@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from functools import partial
 from operator import index
+from types import FunctionType, MethodType
 
 from ewp._core import as_seconds
 
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
 
 MOST_WORKERS = 32_768
 LARGEST_CAPACITY = 1_000_000_000
+# The flags of a code object, without `inspect`, which is slow to import.
+_GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200
 
 
 def count(value: Any, name: str, least: int, most: int | None = None) -> int:
@@ -50,6 +54,26 @@ def positive_seconds(duration: Duration, name: str) -> float:
 def function(value: object, name: str, *, optional: bool = False) -> None:
     if not callable(value) and not (optional and value is None):
         raise TypeError(f"{name} must be callable, not {type(value).__name__}")
+
+
+def plain_function(value: object, name: str, *, optional: bool = False) -> None:
+    """Calling a generator or coroutine function runs none of it."""
+    function(value, name, optional=optional)
+    if value is not None and _code_flags(value) & (_GENERATOR | _COROUTINE | _ASYNC_GENERATOR):
+        raise TypeError(f"{name} must be a plain function, not a generator or `async def` function")
+
+
+def is_generator_function(value: object) -> bool:
+    return bool(_code_flags(value) & _GENERATOR)
+
+
+def _code_flags(fn: object) -> int:
+    while isinstance(fn, partial | MethodType | staticmethod):
+        fn = fn.func if isinstance(fn, partial) else fn.__func__
+    if not hasattr(fn, "__code__") and isinstance(method := type(fn).__call__, FunctionType):
+        fn = method
+    flags = getattr(getattr(fn, "__code__", None), "co_flags", 0)
+    return flags if isinstance(flags, int) else 0
 
 
 def optional_instance(value: object, name: str, kind: type) -> None:

@@ -17,12 +17,14 @@ from ewp._supervisor import Supervisor
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
+    from concurrent.futures import Future
     from types import TracebackType
-    from typing import Any, Literal, TypeVar
+    from typing import Any, Literal, ParamSpec, TypeVar
 
     from ewp._core import Job, Results, Worker
     from ewp._stats import Stats
 
+    P = ParamSpec("P")
     T = TypeVar("T")
 
 IDLE_TIMEOUT = 5.0
@@ -124,6 +126,12 @@ class ThreadPoolExecutor(Submitter, stdlib.ThreadPoolExecutor):
         super().__init_subclass__(**kwargs)
         if "prepare_context" in vars(cls):
             raise TypeError("ewp's ThreadPoolExecutor would never call this prepare_context")
+
+    if TYPE_CHECKING:  # `as_completed` gives the stdlib's type, which must index a dict of these
+
+        def submit(  # type: ignore[override]
+            self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+        ) -> Future[T]: ...
 
     def map(
         self,

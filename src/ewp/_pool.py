@@ -79,8 +79,8 @@ class Pool(Intake, Executor):
         if capacity is not None:
             capacity = _checks.count(capacity, "capacity", 1, _checks.LARGEST_CAPACITY)
         interval = _checks.positive_seconds(control_interval, "control_interval")
-        _checks.function(on_error, "on_error", optional=True)
-        _checks.function(worker_context, "worker_context", optional=True)
+        _checks.plain_function(on_error, "on_error", optional=True)
+        _checks.plain_function(worker_context, "worker_context", optional=True)
         _checks.optional_instance(stop_on, "stop_on", CancelToken)
         _checks.optional_instance(name, "name", str)
         _checks.optional_instance(clock, "clock", Clock)

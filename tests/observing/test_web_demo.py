@@ -116,7 +116,8 @@ def account(run):
     assert Counter(outcome for _, outcome, _ in outcomes) == Counter(
         completed=totals["completed"], failed=totals["failed"]
     )
-    assert all(attempt == "3" for _, outcome, attempt in outcomes if outcome == "failed")
+    if not totals["cancelled"]:  # a job that is told to stop fails without a retry
+        assert all(attempt == "3" for _, outcome, attempt in outcomes if outcome == "failed")
     return SimpleNamespace(ids=ids, **totals)
 
 

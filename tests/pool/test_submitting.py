@@ -1,5 +1,6 @@
 """The ways to hand over a job, and what reaches it."""
 
+import asyncio
 import functools
 import inspect
 import math
@@ -78,7 +79,7 @@ def test_a_bad_job_is_refused_and_changes_nothing(pool, form):
     assert pool.stats() == before
 
 
-@pytest.mark.parametrize("seconds", [-1, math.nan, "1", timedelta(seconds=-1)])
+@pytest.mark.parametrize("seconds", [-1, -(10**400), math.nan, "1", timedelta(seconds=-1)])
 def test_a_bad_duration_is_named(pool, seconds):
     with pytest.raises((TypeError, ValueError), match="seconds"):
         pool.submit_within(seconds, noop)
@@ -91,7 +92,7 @@ def test_a_bad_duration_is_named(pool, seconds):
 def test_an_endless_duration_is_accepted(make_pool):
     pool = make_pool(idle_timeout=math.inf, shutdown_timeout=timedelta.max)
     assert pool.submit_within(math.inf, identity, 1).result(math.inf) == 1
-    assert pool.join(1e300)
+    assert pool.join(1e300) and pool.join(10**400)
     assert not pool.shutdown(timeout=math.inf)
 
 
@@ -112,6 +113,8 @@ def test_an_endless_duration_is_accepted(make_pool):
         ("control_interval", 0, ValueError),
         ("shutdown_timeout", "soon", TypeError),
         ("on_error", 1, TypeError),
+        ("on_error", asyncio.sleep, TypeError),
+        ("worker_context", lambda: (yield), TypeError),
         ("worker_context", 1, TypeError),
         ("stop_on", threading.Event(), TypeError),
         ("name", 1, TypeError),

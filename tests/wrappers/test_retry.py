@@ -172,13 +172,12 @@ def test_a_backoff_cannot_outlast_the_shutdown_timeout(pool, scripted, settle):
     assert future.cancelled()
 
 
-def test_an_interrupted_job_is_not_retried(pool, gate, stuck):
+def test_an_interrupted_job_is_not_retried_and_keeps_its_error(pool, gate, stuck):
     future = pool.submit(retry(backoff=0)(lambda: 1 / stuck(0)))
     stuck.arrived()
     future.interrupt()
     gate.set()
-    assert pool.join(PATIENCE)
-    assert future.cancelled()
+    assert type(future.exception(PATIENCE)) is ZeroDivisionError
     assert stuck.jobs.empty()
 
 

@@ -143,3 +143,13 @@ def test_the_first_signal_stops_the_pool_and_the_handlers_come_back(name):
     """
     done = run_script(source, name)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_callback_that_is_a_coroutine_function_is_reported(logged):
+    async def callback():
+        pass
+
+    token = ewp.CancelToken()
+    token.on_cancel(callback)
+    token.cancel()
+    assert [type(error) for error in logged()] == [TypeError]

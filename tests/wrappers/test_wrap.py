@@ -15,7 +15,7 @@ import pytest
 
 import ewp
 from ewp import backoff, retry, wrap
-from support import FREE_THREADED, PATIENCE, eventually, identity, noop, once_collected
+from support import FREE_THREADED, PATIENCE, eventually, identity, noop, once_collected, throw
 
 WRAPPERS = {
     "retry": retry(),
@@ -355,3 +355,22 @@ def test_types_survive_wrapping(tmp_path, monkeypatch):
     options = ["--strict", "--follow-imports=silent", f"--cache-dir={tmp_path}"]
     output, errors, status = api.run([*options, str(examples), str(exports)])
     assert status == 0, output + errors
+
+
+def test_a_direct_call_in_an_except_block_keeps_the_chain_of_errors():
+    @ewp.no_overlap()
+    @ewp.retry(2, backoff=0)
+    def load():
+        try:
+            throw(KeyError())
+        except KeyError:
+            throw(ValueError())
+
+    try:
+        throw(OSError())
+    except OSError:
+        with pytest.raises(ValueError) as caught:
+            load()
+    assert type(caught.value.__context__) is KeyError
+    assert type(caught.value.__context__.__context__) is OSError
+    assert "load" in [entry.name for entry in caught.traceback]

@@ -1,6 +1,7 @@
 """Checked by mypy, never run. In strict mode an `ignore` with no error to hide is an error."""
 
 from collections.abc import Callable
+from concurrent.futures import as_completed
 from datetime import datetime, timedelta
 from typing import ParamSpec, TypeVar, assert_type
 
@@ -51,6 +52,12 @@ def accepted(pool: ewp.Pool) -> None:
     assert_type(ewp.pipeline(fetch, decode)("a"), str)
     assert_type(ewp.chain(fetch, len)("a"), int)
     assert_type(pool.every(1, fetch, "a"), ewp.Schedule)
+
+
+def migrated(executor: ewp.ThreadPoolExecutor, pool: ewp.Pool) -> None:
+    urls = {executor.submit(fetch, url): url for url in "ab"}
+    assert_type([urls[future] for future in as_completed(urls)], list[str])
+    assert_type(pool.submit(fetch, "a").result(timedelta(seconds=1)), bytes)
 
 
 def rejected(pool: ewp.Pool) -> None:

@@ -29,7 +29,7 @@ cdef object call_directly(Wrapped wrapped, tuple args, dict keywords):
     if need == TO_ABORT:
         raise CancelledError("the job was told to stop")
     if error is not None:
-        raise error
+        raise_as_it_is(error)
     return value
 
 

@@ -84,11 +84,12 @@ cdef class FutureCore:
 
     def add_done_callback(self, fn):
         """Call `fn(future)` when the job ends, or now if it has."""
-        on_done(self, fn)
+        on_done(self, for_any_thread(fn))
         raise_deferred()
 
     def remove_done_callback(self, fn):
         """Forget a callback that has not run: the very object that was added."""
+        fn = for_any_thread(fn)
         with cython.critical_section(self):
             self.callbacks = bag_without(self.callbacks, fn)
 

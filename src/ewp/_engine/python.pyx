@@ -16,6 +16,7 @@ cdef extern from "Python.h":
     bint PyCoro_CheckExact(PyObject* value)
     bint PyFunction_Check(PyObject* value)
     PyObject* PyFunction_GET_CLOSURE(PyObject* function)
+    PyObject* PyFunction_GET_MODULE(PyObject* function)
     PyObject* PyFunction_GET_DEFAULTS(PyObject* function)
     PyObject* PyFunction_GET_KW_DEFAULTS(PyObject* function)
     bint PyGen_Check(object value)
@@ -39,6 +40,8 @@ cdef extern from "Python.h":
     int PyContext_Exit(PyObject* context)
     PyObject* PyErr_Occurred()
     void PyErr_Fetch(PyObject** kind, PyObject** error, PyObject** traceback)
+    void PyErr_Restore(PyObject* kind, PyObject* error, PyObject* traceback)
+    PyObject* PyException_GetTraceback(object error)
     void PyErr_NormalizeException(PyObject** kind, PyObject** error, PyObject** traceback)
     int PyException_SetTraceback(PyObject* error, PyObject* traceback)
     int Py_EnterRecursiveCall(const char* where) except -1
@@ -75,6 +78,15 @@ cdef object caught():
     Py_XDECREF(kind)
     Py_XDECREF(traceback)
     return checked(error)
+
+
+cdef int raise_as_it_is(object error) except -1:
+    """Inside an `except` block, `raise` would replace the context that the error has."""
+    if error.__context__ is None:
+        raise error
+    PyErr_Restore(retained(<PyObject*>type_of(<PyObject*>error)), retained(<PyObject*>error),
+                  PyException_GetTraceback(error))
+    return -1
 
 
 cdef object bytecode_noop = eval("lambda: None", {})

@@ -54,6 +54,11 @@ cdef class Task(Job):
     def __init__(self):
         raise TypeError("jobs are made by pools and wrapped functions")
 
+    @property
+    def stopping(self):
+        """Whether the job has been told to stop, so that it will take no further step."""
+        return self.told_to_stop()
+
     def before_call(self, callback):
         """Call `callback()` once, as the function itself is about to start. It may raise."""
         cdef Hook hook = StartHook.__new__(StartHook)

@@ -92,7 +92,10 @@ cdef class CancelToken:
         def relay(_latch):
             if timer is not None:
                 timer.disarm()
-            callback()
+            outcome = callback()
+            if PyCoro_CheckExact(<PyObject*>outcome):
+                outcome.close()
+                raise TypeError("callback must be a plain function, not an `async def` function")
 
         if self.has_fired():
             self.fire()

@@ -7,6 +7,7 @@ cdef enum:
 cdef unsigned long main_thread = threading.main_thread().ident
 # KeyboardInterrupt or SystemExit that hit the main thread while jobs were half settled.
 cdef object deferred_interrupt = None
+cdef object BEYOND_ANY_WAIT = 10**18  # seconds; a float cannot hold every larger int
 
 
 cdef inline bint on_main_thread() noexcept:
@@ -32,13 +33,16 @@ cdef int raise_deferred() except -1:
 cpdef double as_seconds(object duration, str name, bint signed=False) except? -1:
     """Check a duration given as seconds or a timedelta. Errors call it `name`."""
     cdef double seconds
-    if type(duration) is float or type(duration) is int:
+    if type(duration) is float:
         seconds = duration
+    elif type(duration) is int:
+        seconds = max(min(duration, BEYOND_ANY_WAIT), -BEYOND_ANY_WAIT)
     else:
         from datetime import timedelta
         if isinstance(duration, timedelta):
             seconds = duration.total_seconds()
-        elif hasattr(duration, "__float__"):
+        # The float of numpy's timedelta64 is in its own unit.
+        elif hasattr(duration, "__float__") and type(duration).__name__ != "timedelta64":
             seconds = duration
         else:
             raise TypeError(f"{name} must be seconds or a timedelta, not {duration!r}")

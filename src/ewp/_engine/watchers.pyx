@@ -76,6 +76,16 @@ cdef int remove_waiter(FutureCore future, object waiter) except -1:
     return 0
 
 
+cdef inline object for_any_thread(object callback):
+    """`asyncio.wait` takes whatever can be awaited for a future that calls back on its loop."""
+    cdef PyObject* fn = <PyObject*>callback
+    cdef PyObject* module = PyFunction_GET_MODULE(fn) if PyFunction_Check(fn) else NULL
+    if module != NULL and <object>module == "asyncio.tasks":
+        from ewp._asyncio import relay_for
+        return relay_for(callback)
+    return callback
+
+
 cdef int on_done(FutureCore future, object callback) except -1:
     if phase_of(future) & DONE or not add_watcher(future, callback, True):
         tell(future, callback, True)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, overload
 
+from ewp import _checks
 from ewp._core import Call, Task, Wrapped
 from ewp.wrappers._wrap import (
     Decorator,
     Priority,
     Steps,
-    check_plain,
     decorator,
     is_failure,
     set_name,
@@ -31,8 +31,8 @@ def on_result(
 
     A job that is cancelled or discarded calls neither.
     """
-    check_plain(success, "success", optional=True)
-    check_plain(failure, "failure", optional=True)
+    _checks.plain_function(success, "success", optional=True)
+    _checks.plain_function(failure, "failure", optional=True)
 
     def steps(job: Task, call: Call) -> Steps:
         try:
@@ -121,7 +121,7 @@ def _sequence(
     if not functions:
         raise TypeError(f"{kind} needs at least one step")
     for number, fn in enumerate(functions, 1):
-        check_plain(fn, f"step {number}")
+        _checks.plain_function(fn, f"step {number}")
     first, *later = functions
 
     def steps(job: Task, call: Call) -> Steps:

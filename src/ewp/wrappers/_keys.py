@@ -12,7 +12,7 @@ from ewp._core import Call, KeyTable, Task, Wrapped
 from ewp._errors import Duplicate
 from ewp.locks import Locker, MemoryLocker
 from ewp.wrappers._leases import Claim
-from ewp.wrappers._wrap import Decorator, Steps, check_plain, decorator
+from ewp.wrappers._wrap import Decorator, Steps, decorator
 
 if TYPE_CHECKING:
     from ewp._checks import Duration
@@ -114,7 +114,7 @@ def _key_function(key: Key) -> Callable[[Call], Hashable]:
     if key is None:
         return _function_itself
     if callable(key):
-        check_plain(key, "key")  # each call would give a new key
+        _checks.plain_function(key, "key")  # each call would give a new key
         return methodcaller("_on", key)
     try:
         hash(key)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, get_args
 from ewp import _checks
 from ewp._core import Call, Task, as_seconds
 from ewp.backoff import exponential, fibonacci, jitter
-from ewp.wrappers._wrap import Decorator, Steps, check_plain, decorator, is_failure
+from ewp.wrappers._wrap import Decorator, Steps, decorator, is_failure
 
 if TYPE_CHECKING:
     from ewp._checks import Duration
@@ -42,8 +42,8 @@ def retry(
         name = backoff.__name__
         raise TypeError(f"backoff must be what `{name}()` returns, not `{name}` itself")
     else:
-        check_plain(backoff, "backoff")
-    check_plain(retry_after, "retry_after", optional=True)
+        _checks.plain_function(backoff, "backoff")
+    _checks.plain_function(retry_after, "retry_after", optional=True)
 
     def wait_after(error: BaseException, attempt: int) -> float:
         if retry_after is not None and (asked := retry_after(error)) is not None:
@@ -60,7 +60,7 @@ def retry(
             try:
                 return (yield call)
             except BaseException as error:
-                if attempt == total or not matches(error):
+                if attempt == total or job.stopping or not matches(error):
                     raise
                 wait = wait_after(error, attempt)
             yield wait
@@ -73,7 +73,7 @@ def matcher(on: Errors) -> Callable[[BaseException], object]:
     """Whether an exception is a failure that `on` selects."""
     members = get_args(on)  # of a union, which may be callable too
     if callable(on) and not isinstance(on, type) and not members:
-        check_plain(on, "on")
+        _checks.plain_function(on, "on")
         return lambda error: is_failure(error) and on(error)
     kinds: tuple[Any, ...] = members or (
         tuple(on) if isinstance(on, tuple | list | set | frozenset) else (on,)

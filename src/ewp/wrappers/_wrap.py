@@ -6,9 +6,7 @@ import sys
 from collections.abc import Callable, Generator
 from concurrent.futures import CancelledError
 from enum import IntEnum
-from functools import partial, update_wrapper
-from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
-from types import FunctionType, MethodType
+from functools import update_wrapper
 from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar
 
 from ewp import _checks
@@ -53,9 +51,9 @@ def wrap(
     at_submit: whether they start on the submitter's thread, or on a worker. None does as `fn` does.
     priority: the job's, unless an outer wrapper sets one.
     """
-    check_plain(fn, "fn")
+    _checks.plain_function(fn, "fn")
     _checks.function(steps, "steps")
-    if not _code_flags(steps) & CO_GENERATOR:
+    if not _checks.is_generator_function(steps):
         raise TypeError("steps must be a generator function")
     _checks.optional_instance(at_submit, "at_submit", bool)
     _checks.optional_instance(priority, "priority", Priority)
@@ -82,23 +80,7 @@ def set_name(fn: Any, name: str) -> None:
     fn.__name__ = fn.__qualname__ = name
 
 
-def check_plain(fn: object, name: str, *, optional: bool = False) -> None:
-    """Calling a generator or coroutine function runs none of it, so a wrapper would do nothing."""
-    _checks.function(fn, name, optional=optional)
-    if _code_flags(fn) & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR):
-        raise TypeError(f"{name} must be a plain function, not a generator or `async def` function")
-
-
 def is_failure(error: BaseException) -> bool:
     """False for what only stops a job, and says nothing of its work."""
     asyncio = sys.modules.get("asyncio.exceptions")
     return not isinstance(error, (_NOT_FAILURES, getattr(asyncio, "CancelledError", ())))
-
-
-def _code_flags(fn: object) -> int:
-    while isinstance(fn, partial | MethodType | staticmethod):
-        fn = fn.func if isinstance(fn, partial) else fn.__func__
-    if not hasattr(fn, "__code__") and isinstance(method := type(fn).__call__, FunctionType):
-        fn = method
-    flags = getattr(getattr(fn, "__code__", None), "co_flags", 0)
-    return flags if isinstance(flags, int) else 0
