@@ -144,37 +144,29 @@ def waiting_jobs(kind, jobs):
     pool.shutdown()
 
 
-def bytes_per_job(kind, jobs):
+def print_costs(kind, jobs):
+    """Nanoseconds and bytes for each job."""
     process = psutil.Process()
     with waiting_jobs(kind, jobs) as (submit, end):
-        before = process.memory_info().rss
+        before, began = process.memory_info().rss, time.perf_counter()
         submit()
         growth = process.memory_info().rss - before
         end()
-    return growth / jobs
+        print((time.perf_counter() - began) / jobs * 1e9, growth / jobs)
 
 
 # In these rows ewp has 1,000,000 jobs, and its peer is itself with 100,000. Level is 1x.
 SIZES = {"ewp": 1_000_000, "ewp with 100,000": 100_000}
-KINDS = pytest.mark.parametrize("kind", ["delayed", "waiting for one key"])
 
 
 @pytest.mark.row("1,000,000 jobs {kind}: time each", **{"ewp with 100,000": 0.5})
-@KINDS
+@pytest.mark.parametrize("kind", ["delayed", "waiting for one key"])
 @pytest.mark.parametrize("peer", SIZES)
-def test_time_at_scale(race, peer, kind):
-    def work(steps):
-        for step in steps:
-            step()
-
-    race(partial(waiting_jobs, kind, SIZES[peer]), work, SIZES[peer], 1 if peer == "ewp" else 3)
-
-
-@pytest.mark.row("1,000,000 jobs {kind}: memory each", **{"ewp with 100,000": 0.9})
-@KINDS
-@pytest.mark.parametrize("peer", SIZES)
-def test_memory_at_scale(record, peer, kind):
-    # A fresh process has no freed memory to hide the growth in.
-    source = f"from test_wrappers import *; print(bytes_per_job({kind!r}, {SIZES[peer]}))"
+def test_costs_at_scale(record, peer, kind):
+    # A fresh process has no freed memory, which would hide the growth and spare the page faults.
+    source = f"from test_wrappers import *; print_costs({kind!r}, {SIZES[peer]})"
     output = subprocess.check_output([sys.executable, "-c", source], cwd=Path(__file__).parent)
-    record(float(output), "bytes")
+    nanoseconds, size = map(float, output.split())
+    record(nanoseconds, "ns")
+    title = "1,000,000 jobs {kind}: memory each"
+    record(size, "bytes", title=title, targets={"ewp with 100,000": 0.9})
