@@ -1,5 +1,5 @@
 # What is given to another thread, so that it can free it at little cost: see sharing.h.
-# Users' containers are left to their maker, or else each of their items would be queued for it.
+# Containers, bar short tuples, are left to their maker: else each item would be queued for it.
 
 cdef extern from "sharing.h" namespace "ewp":
     bint made_here(PyObject* value)
