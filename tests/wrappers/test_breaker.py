@@ -102,11 +102,32 @@ def test_other_errors_do_not_count(outcome):
     assert [outcome(fn, kind()) for kind in [*kinds, KeyError]] == [*kinds, CircuitOpen]
 
 
-@pytest.mark.parametrize("form", ["calls", "chain"])
-def test_what_the_probe_calls_is_let_through(outcome, clock, scripted, form):
+@pytest.mark.parametrize("form", ["calls", "chain", "children", "time limit"])
+def test_what_the_probe_calls_is_let_through(pool, outcome, clock, scripted, form):
     breaker = circuit_breaker(1)
     inner = breaker(scripted(OSError(), 1))
-    outer = breaker(ewp.chain(inner, inner) if form == "chain" else lambda: inner() * inner())
+    bodies = {
+        "calls": lambda: inner() * inner(),
+        "chain": ewp.chain(inner, inner),
+        "children": lambda: pool.submit(inner).result() * max(pool.map(inner, [0])),
+        "time limit": lambda: ewp.timeout(60)(inner)(),
+    }
+    outer = breaker(bodies[form])
     assert [outcome(outer), outcome(outer)] == [OSError, CircuitOpen]
     clock.advance(30)
     assert [outcome(outer), outcome(inner)] == [1, 1]
+
+
+def test_a_child_that_outlives_a_failed_probe_counts_by_itself(pool, outcome, clock):
+    breaker, children = circuit_breaker(1), []
+
+    def leave_a_child():
+        children.append(pool.submit_after(31, breaker(throw), KeyError()))
+        raise OSError
+
+    assert outcome(breaker(throw), OSError()) is OSError
+    clock.advance(30)
+    assert outcome(breaker(leave_a_child)) is OSError
+    clock.advance(31)
+    assert type(children[0].exception(PATIENCE)) is KeyError
+    assert outcome(breaker(identity), 1) is CircuitOpen

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import deque
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from ewp import _checks
@@ -15,6 +16,10 @@ from ewp.wrappers._wrap import Decorator, Steps, decorator
 if TYPE_CHECKING:
     from ewp._checks import Duration
     from ewp.wrappers._retry import Errors
+
+_probe_marks: ContextVar[tuple[object, ...]] = ContextVar("ewp_probes", default=())
+"""Of the latest probes that began in this context, which the jobs that they submit inherit."""
+_DEEPEST_PROBES = 8
 
 
 def circuit_breaker(
@@ -36,6 +41,7 @@ class _Spell:
     def __init__(self, failures: int) -> None:
         self.streak: deque[None] = deque(maxlen=failures)  # a counter that needs no lock
         self.open_until: float | None = None
+        self.probe_mark: object = None  # while a probe is under way
 
 
 class _Breaker:
@@ -54,15 +60,16 @@ class _Breaker:
             nonlocal spell, probe
             current = self._spell
             if current.open_until is not None:
-                place = self._probes.take(job, current)
-                if place.nested:  # part of the probe, whose outcome alone counts
-                    return
-                if place.turn is not None:
-                    place.release()
+                if current.probe_mark in _probe_marks.get():
+                    return  # part of the probe, whose outcome alone counts
+                probe = self._probes.try_take(job, current)
+                if probe is None:
                     raise CircuitOpen(f"{call.name} was not tried: another call is testing it")
-                probe = place
                 self._check_cooldown(job, call)
             spell = current
+            if probe is not None:
+                spell.probe_mark = mark = object()
+                _probe_marks.set((mark, *_probe_marks.get()[:_DEEPEST_PROBES]))
 
         # Inner wrappers may make the job wait, so it is judged again when it really starts.
         self._check_cooldown(job, call)
@@ -81,6 +88,8 @@ class _Breaker:
             return value
         finally:
             if probe is not None:
+                if spell is not None:
+                    spell.probe_mark = None
                 probe.release()  # now: a probe that timed out may never return
 
     def _check_cooldown(self, job: Task, call: Call) -> None:
