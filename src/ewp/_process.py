@@ -115,8 +115,16 @@ def _interrupt() -> None:
             supervisor.interrupt()
 
 
+def _restore_script_path() -> None:
+    """CPython deletes it as the script ends, but a process that a job spawns needs it."""
+    main = sys.modules.get("__main__")
+    if main is not None and (path := getattr(getattr(main, "__loader__", None), "path", None)):
+        vars(main).setdefault("__file__", path)
+
+
 def _after_main_thread() -> None:
     global exiting
+    _restore_script_path()
     exiting = True
     try:
         uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)

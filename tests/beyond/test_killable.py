@@ -10,10 +10,24 @@ import pytest
 import ewp
 from beyond import elsewhere
 from ewp import offload
+from process.child import Child
 from support import PATIENCE, eventually, run_script
 
 pebble = pytest.importorskip("pebble")
 from ewp.integrations.killable import KillableExecutor  # noqa: E402
+
+LATE_SCRIPT = """
+import ewp
+from ewp.integrations.killable import KillableExecutor
+from process.scene import wait_for_exit
+
+def say():
+    print("late")
+
+if __name__ == "__main__":
+    pool = ewp.Pool()
+    pool.enqueue(ewp.chain(wait_for_exit, ewp.offload(KillableExecutor(1))(say)))
+"""
 
 
 @pytest.fixture
@@ -120,6 +134,32 @@ def test_exit_finishes_calls_and_kills_those_that_time_out():
         pool.enqueue(report(offload(abs)), -1)
     """)
     assert (sorted(done.stdout.split()), done.stderr) == (["JobTimeout", "int"], "")
+
+
+def test_a_process_that_starts_during_exit_finds_the_script(tmp_path):
+    (script := tmp_path / "script.py").write_text(LATE_SCRIPT)
+    assert Child(script).finish() == ["late"]
+
+
+def test_what_a_call_prints_is_flushed_before_its_result_comes(capfd, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    with KillableExecutor(1) as executor:
+        executor.submit(print, "said").result(PATIENCE)
+        assert capfd.readouterr().out.split() == ["said"]
+
+
+def test_a_call_ends_when_its_parent_is_killed(tmp_path):
+    source = """
+        from beyond import elsewhere
+        from ewp.integrations.killable import KillableExecutor
+        from pathlib import Path
+        KillableExecutor(1).submit(elsewhere.spin, Path(sys.argv[1])).result()
+    """
+    parent = Child.of_source(source, str(tmp_path))
+    pid_of_call(tmp_path)
+    parent.process.kill()
+    parent.finish(parent.process.wait(), quiet=False)  # the call holds the pipes until it ends
+    assert "Fatal Python error" not in parent.errors  # which the watchdog's abort would print
 
 
 @pytest.mark.parametrize(

@@ -336,7 +336,7 @@ cdef class Task(Job):
         return False
 
 
-cdef int TASK_SIZE = (<PyTypeObject*>Task).tp_basicsize
+cdef int TASK_SIZE = <int>(<PyTypeObject*>Task).tp_basicsize
 
 
 cdef Task new_task(Engine engine, bint has_reader):

@@ -5,10 +5,12 @@ from __future__ import annotations
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, Executor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from functools import partial
 from multiprocessing.context import BaseContext
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
@@ -57,7 +59,7 @@ class KillableExecutor(Executor):
         idle_timeout: Duration = 60.0,
     ) -> None:
         _checks.optional_instance(mp_context, "mp_context", BaseContext)
-        _checks.function(initializer, "initializer", optional=True)
+        _checks.plain_function(initializer, "initializer", optional=True)
         if not isinstance(initargs, Iterable):
             raise TypeError(f"initargs must be iterable, not {type(initargs).__name__}")
         start = partial(
@@ -93,8 +95,27 @@ class KillableExecutor(Executor):
 def _prepare(initializer: Callable[..., object] | None, initargs: tuple[Any, ...]) -> None:
     # pebble's handler is Python code, which a call that is stuck in C would never reach.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     if initializer is not None:
         initializer(*initargs)
+
+
+def _end_with_parent() -> None:
+    """Its keys are free once it has died, so the call must not go on."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+def _call_and_flush(call: Callable[[], T]) -> T:
+    """The process ends by a signal, which would lose what is still buffered."""
+    try:
+        return call()
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(AttributeError, OSError, ValueError):  # none, broken or closed
+                stream.flush()
 
 
 def _run_in_process(call: Callable[[], T]) -> T:
@@ -125,7 +146,7 @@ class _Process:
             self._kill()
             self._pool = self._start()
         token.check()
-        future = self._pool.schedule(call)
+        future = self._pool.schedule(partial(_call_and_flush, call))
         over = threading.Event()
         future.add_done_callback(lambda _future: over.set())
         token.on_cancel(over.set)
