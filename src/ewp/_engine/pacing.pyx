@@ -77,9 +77,7 @@ cdef void end_slice(Worker worker, int64_t moment) noexcept:
     pace.slice_began, pace.took_turns = moment, False
     forget_stream(worker)  # other lanes get their turn
     if PARALLEL and not gil_is_enabled():
-        with nogil:  # also lets a stop-the-world pause through
-            yield_unless_crowded(moment)
-        free_returned_objects()
+        offer_cpu(worker, moment)
         return
     if jobs_let_go:
         return
@@ -93,6 +91,20 @@ cdef void end_slice(Worker worker, int64_t moment) noexcept:
         pace.slices_to_skip = SLICES_UNWATCHED
     elif runnable(worker.hub):
         hand_off(worker)
+
+
+cdef void offer_cpu(Worker worker, int64_t moment) noexcept:
+    """Without a GIL, let a thread that waits for this CPU, or a stop-the-world pause, through."""
+    cdef bint may_be_surplus = worker.hub.brisk.get() and running_workers(worker.hub) > cpus.get()
+    with nogil:
+        if may_be_surplus:
+            yield_cpu()
+        else:
+            yield_unless_crowded(moment)
+    cdef bint was_taken = now() - moment > SLICE // 2
+    free_returned_objects()
+    if may_be_surplus and was_taken:  # and not merely counted beside workers that are blocked
+        give_way(worker)
 
 
 cdef void hand_off(Worker worker) noexcept:
