@@ -23,6 +23,7 @@ wrk.body = '{"item": "tea"}'
 replies = 0
 function response(status, headers, body)
     io.write("reply ", status, " ", body)
+    io.flush()
     replies = replies + 1
     if replies == 1000 then os.exit(0) end
 end
@@ -153,14 +154,30 @@ def test_a_second_ctrl_c_gives_up_on_the_backlog(tmp_path):
         assert account(run).cancelled >= 20
 
 
+def output_while_it_grows(command, path):
+    """Only a standstill is a hang: on a busy machine, a thread for each request can take 25 ms."""
+    with path.open("w") as file, subprocess.Popen(command, stdout=file) as process:
+        try:
+            while process.poll() is None:
+                size = path.stat().st_size
+                eventually(
+                    lambda size=size: process.poll() is not None or path.stat().st_size > size
+                )
+        finally:
+            process.kill()
+    assert process.returncode == 0
+    return path.read_text()
+
+
 @posix_only
+@pytest.mark.timeout(300)
 def test_under_wrk_every_accepted_order_is_accounted_for(tmp_path):
     connections = 16
     script = tmp_path / "orders.lua"
     script.write_text(POST_ORDERS)
     wrk = [need_program("wrk"), "-t1", f"-c{connections}", "-d1h", "-s", script]
     with running_demo(tmp_path) as run:
-        output = subprocess.check_output([*wrk, run.url + "/order"], text=True, timeout=PATIENCE)
+        output = output_while_it_grows([*wrk, run.url + "/order"], tmp_path / "replies")
         run.process.terminate()
         totals = account(run)
     replies = re.findall(r"reply (\d+) (.*)", output)
