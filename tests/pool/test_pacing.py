@@ -1,6 +1,6 @@
 """Workers that keep out of each other's way, and readers that wait for a batch, strand no job."""
 
-import os
+import binascii
 import threading
 import time
 
@@ -9,9 +9,10 @@ import pytest
 from support import PATIENCE, identity, occupy
 
 
-def system_calls(number):
+def brief_releases(number):
+    """Lets go of the GIL as short system calls do, whose own cost varies widely between systems."""
     for _ in range(4):
-        os.stat(os.curdir)
+        binascii.crc32(bytes(6000))  # releases it from 5 KiB
     return number
 
 
@@ -21,7 +22,7 @@ def seldom_asleep(number):
     return number
 
 
-jobs = pytest.mark.parametrize("job", [system_calls, seldom_asleep, identity])
+jobs = pytest.mark.parametrize("job", [brief_releases, seldom_asleep, identity])
 
 
 @jobs
@@ -51,13 +52,13 @@ def test_short_jobs_go_on_beside_blocked_ones_and_through_resizes(make_pool, gat
 
 def test_a_reader_behind_a_backlog_keeps_its_timeout(make_pool):
     pool = make_pool(capacity=None)
-    assert list(pool.map(system_calls, range(1000))) == list(range(1000))
+    assert list(pool.map(brief_releases, range(1000))) == list(range(1000))
     pool.pause()
-    futures = [pool.submit(system_calls, number) for number in range(1000)]
+    futures = [pool.submit(brief_releases, number) for number in range(1000)]
     for timeout in (0, 0.0001, 0.01):
         with pytest.raises(TimeoutError):
             futures[0].result(timeout)
         with pytest.raises(TimeoutError):
-            next(pool.map(system_calls, range(1000), timeout=timeout))
+            next(pool.map(brief_releases, range(1000), timeout=timeout))
     pool.resume()
     assert [future.result() for future in futures] == list(range(1000))
