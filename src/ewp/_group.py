@@ -9,7 +9,6 @@ from typing import Any, ParamSpec, Self, TypeVar
 
 from ewp import _checks
 from ewp._core import CancelToken, Future, Submitter, current_job
-from ewp._errors import Duplicate
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -105,7 +104,7 @@ class Group:
                 self._note_end(future)  # its callback may not have run yet
 
     def _note_end(self, future: Any) -> None:
-        if future._exception is not None and not isinstance(future._exception, Duplicate):
+        if future._failed():
             self._failed[future] = None
             if not self._cancelled:
                 self.cancel()

@@ -6,7 +6,7 @@ from contextvars import copy_context
 
 from ewp import _checks
 from ewp._core import Call
-from ewp._errors import Duplicate, PoolClosed, log_failure
+from ewp._errors import PoolClosed, log_failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -117,8 +117,8 @@ class Schedule:
 
     def _end_turn(self, turn: Future[object]) -> None:
         self._turn, self._stray = None, turn._stray
-        error = None if turn.cancelled() else turn.exception()
-        if not (error is None or isinstance(error, Duplicate) or self._supervisor.handles_errors):
+        error = turn.exception() if turn._failed() else None
+        if error is not None and self._supervisor.on_error is None:
             log_failure(error, self._call.name)
         if self.active:
             self._set_timer()

@@ -51,13 +51,12 @@ class Supervisor:
         self.shutdown_timeout = shutdown_timeout
         self.terminated = False
         self.timed_out = False
-        self.handles_errors = on_error is not None
+        self.on_error = on_error
         self.schedules: dict[Schedule, None] = {}
         self.on_close: list[Callable[[], object]] = []
         self.control: ControlLoop | None = None
         self._pool = weakref.ref(pool)
         self._idle_timeout = idle_timeout
-        self._on_error = on_error
         self._worker_context = worker_context
         self._clock = clock
         self._build_engine()
@@ -72,7 +71,7 @@ class Supervisor:
             self.capacity,
             self._idle_timeout,
             clock=self._clock,
-            reports_every_failure=self.handles_errors,
+            reports_every_failure=self.on_error is not None,
             drop_in=self.drop_in,
         )
         if least:
@@ -114,9 +113,9 @@ class Supervisor:
             self.engine.set_bounds(least, most, most)
 
     def report(self, error: BaseException, job: Job | None) -> None:
-        if self._on_error is not None:
+        if self.on_error is not None:
             try:
-                self._on_error(error, job)
+                self.on_error(error, job)
             except BaseException:
                 logger.exception("on_error failed")
             else:

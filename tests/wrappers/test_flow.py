@@ -1,3 +1,5 @@
+from concurrent.futures import CancelledError
+
 import pytest
 
 import ewp
@@ -62,9 +64,9 @@ def test_a_chain_is_named_after_its_steps():
 
 def test_on_result_sees_the_outcome_and_passes_it_on(call, scripted):
     values, errors, error = [], [], OSError()
-    fn = on_result(values.append, errors.append)(scripted(1, error, ewp.Duplicate()))
+    fn = on_result(values.append, errors.append)(scripted(1, error, CancelledError()))
     assert call(fn) == 1
-    for kind in (OSError, ewp.Duplicate):
+    for kind in (OSError, CancelledError):
         with pytest.raises(kind):
             call(fn)
     assert (values, errors) == ([1], [error])

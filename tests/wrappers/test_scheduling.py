@@ -146,9 +146,14 @@ def test_a_turn_that_timed_out_is_not_overlapped(timed_pool, clock, gate, stuck)
 
 def test_each_failure_is_seen_once_and_the_schedule_goes_on(make_pool, clock, logged):
     reports, error = [], OSError()
+
+    def discard(job, call):
+        yield 0
+        raise ewp.Duplicate
+
     for options in ({}, {"on_error": lambda error, job: reports.append(error)}):
         pool = make_pool(clock=clock, **options)
-        with pool.every(1, throw, error), pool.every(1, throw, ewp.Duplicate()):
+        with pool.every(1, throw, error), pool.every(1, ewp.wrap(noop, discard)):
             pass_time(pool, clock, 1, times=2)
     gc.collect()
     assert logged() == reports == [error] * 2

@@ -145,6 +145,7 @@ cdef class Job(Call):
     cdef public Py_ssize_t attempt
     cdef readonly object resource
     cdef CancelToken own_token  # made on first use
+    cdef object duplicate  # a weak reference to the Duplicate that discards it
     cdef bint interrupted
     cdef bint timed_out  # of the current call only
 

@@ -29,6 +29,8 @@ cdef object call_directly(Wrapped wrapped, tuple args, dict keywords):
     if need == TO_ABORT:
         raise CancelledError("the job was told to stop")
     if error is not None:
+        if is_discarded_by(task, error):
+            discard_decorator_too(wrapped, error)
         raise_as_it_is(error)
     return value
 

@@ -13,6 +13,7 @@ cdef class Failure:
     cdef str job_name
     cdef Word unread
     cdef int forks
+    cdef bint discarded
 
     def __del__(self):
         self.log_if_unread()
@@ -73,7 +74,7 @@ cdef Ending judge(Engine engine, object error, Job job) noexcept:
     """How a job that raised `error` has ended."""
     if engine.drop_in:
         return FAILED
-    if isinstance(error, Duplicate):
+    if is_discarded_by(job, error):
         return DISCARDED
     if job is not None and isinstance(error, CancelledError) and job.told_to_stop():
         return CANCELLED
@@ -85,6 +86,7 @@ cdef Failure record_failure(Engine engine, object error, Job job, Ending ending,
     cdef Failure failure
     try:
         failure = new_failure(error)
+        failure.discarded = ending == DISCARDED
         if ending != FAILED or engine.drop_in:
             return failure
         if engine.reports_every_failure or not has_reader:

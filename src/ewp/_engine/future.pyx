@@ -111,6 +111,11 @@ cdef class FutureCore:
         """Wait for the end, and leave a failure unread."""
         await_done(self, NEVER)
 
+    def _failed(self):
+        """Whether the job has raised, and was not just discarded. Leaves the failure unread."""
+        return (phase_of(self) & DONE != 0 and is_failure(self.outcome)
+                and not (<Failure>self.outcome).discarded)
+
     def _linger(self):
         """Give a job that may be tiny a few microseconds, if that has been paying off."""
         if self.home is not None and not phase_of(self) & DONE:

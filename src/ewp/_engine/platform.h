@@ -151,6 +151,7 @@ struct ThreadRole {
     PyObject *worker;  // borrowed: the Worker that this thread is
     PyObject *task;    // owned: the Task whose steps or call it is in
     PyObject *calling; // borrowed: the Task whose call, and not steps, it is in
+    PyObject *callee;  // borrowed: the function of that call
     PyObject *inside;  // borrowed: an Engine that cannot drain until this thread returns
     int launching;     // it is starting a worker, so a signal handler must not wait for that
 };

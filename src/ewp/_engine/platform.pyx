@@ -21,6 +21,7 @@ cdef extern from "platform.h" namespace "ewp" nogil:
         PyObject* worker
         PyObject* task
         PyObject* calling
+        PyObject* callee
         PyObject* inside
         int launching
 

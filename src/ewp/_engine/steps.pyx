@@ -79,7 +79,8 @@ cdef int resume_innermost(Task task) except -1:
         end_hook(task, pop_step(task))
         return 0
     task.stepper, task.layer = role(), len(task.stack) - 1
-    if task.error is None:
+    thrown = task.error
+    if thrown is None:
         value, task.value = task.value, None
         status = PyIter_Send(top, value, &result)
         if status == PYGEN_ERROR:
@@ -93,6 +94,8 @@ cdef int resume_innermost(Task task) except -1:
     task.stepper = NULL
     if status != PYGEN_NEXT:
         pop_step(task)
+        if task.error is not thrown and isinstance(task.error, Duplicate):
+            adopt_duplicate(task, task.error)
     elif task.step is None:
         raise TypeError("a step must be a Call, a Scope, a Future or a duration, not None")
     return 0

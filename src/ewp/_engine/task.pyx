@@ -90,6 +90,9 @@ cdef class Task(Job):
         else:
             after_stray(self, callback)
 
+    def _is_discarded_by(self, error):
+        return is_discarded_by(self, error)
+
     def _stop(self):
         stop_task(self)
 
@@ -354,10 +357,11 @@ cdef Task new_task(Engine engine, bint has_reader):
 
 cdef inline PyObject* make_call(Task task, Call call) noexcept:
     cdef ThreadRole* me = role()
-    cdef PyObject* before = me.calling
-    me.calling = <PyObject*>task
+    cdef PyObject* calling = me.calling
+    cdef PyObject* callee = me.callee
+    me.calling, me.callee = <PyObject*>task, <PyObject*>call.fn
     cdef PyObject* result = call_with(<PyObject*>call.fn, call)
-    me.calling = before
+    me.calling, me.callee = calling, callee
     return result
 
 

@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 from ewp import _checks
 from ewp._core import Call, Task, Wrapped
+from ewp._errors import Duplicate
 from ewp.wrappers._wrap import (
     Decorator,
     Priority,
@@ -38,7 +39,8 @@ def on_result(
         try:
             value = yield call
         except BaseException as error:
-            if failure is not None and is_failure(error):
+            is_foreign = isinstance(error, Duplicate) and not job._is_discarded_by(error)
+            if failure is not None and (is_failure(error) or is_foreign):
                 _tell(job, failure, error)
             raise
         if success is not None:

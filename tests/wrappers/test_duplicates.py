@@ -1,0 +1,108 @@
+"""Which job a Duplicate discards, and which it fails."""
+
+import functools
+
+import pytest
+
+import ewp
+from ewp import Duplicate, retry, unique
+from support import PATIENCE, identity, noop, throw
+
+
+def decorated(fn):
+    return functools.wraps(fn)(lambda *args: fn(*args))
+
+
+@pytest.fixture
+def taken():
+    """A wrapper whose key is held."""
+    locker = ewp.MemoryLocker()
+    lease = locker.try_acquire(("unique", "key"))
+    yield unique("key", locker=locker)
+    lease.release()
+
+
+OUTSIDE = [
+    identity,
+    decorated,
+    retry(),
+    ewp.timeout(PATIENCE),
+    lambda fn: decorated(decorated(fn)),
+    lambda fn: functools.partial(decorated(fn)),
+    lambda fn: decorated(retry()(decorated(fn))),
+    lambda fn: decorated(ewp.timeout(PATIENCE)(decorated(fn))),
+    lambda fn: ewp.chain(noop, decorated(fn)),
+]
+
+
+def endings(pool):
+    assert pool.join(PATIENCE)
+    stats = pool.stats()
+    return stats.discarded, stats.failed
+
+
+@pytest.mark.parametrize("outside", OUTSIDE)
+def test_a_job_is_discarded_by_its_own_wrapper(pool, taken, logged, outside):
+    pool.enqueue(outside(taken(noop)))
+    assert (endings(pool), logged()) == ((1, 0), [])
+
+
+def test_a_decorated_method_is_discarded(pool, taken, logged):
+    class Service:
+        @decorated
+        @taken
+        def sync(self):
+            pass
+
+    pool.enqueue(Service().sync)
+    assert (endings(pool), logged()) == ((1, 0), [])
+
+
+@pytest.mark.parametrize("outside", [*OUTSIDE, unique()])
+@pytest.mark.parametrize("through", ["a call", "a future"])
+def test_the_duplicate_of_another_job_is_a_failure(make_pool, taken, outside, through):
+    errors = []
+    pool = make_pool(on_error=lambda error, _job: errors.append(type(error)))
+
+    def parent():
+        taken(noop)() if through == "a call" else pool.submit(taken(noop)).result()
+
+    pool.enqueue(outside(parent))
+    assert (endings(pool), errors) == ((through == "a future", 1), [Duplicate])
+
+
+@pytest.mark.parametrize("outside", [identity, decorated])
+def test_a_function_that_calls_itself_with_a_taken_key_fails(pool, logged, outside):
+    @outside
+    @unique()
+    def crawl():
+        crawl()
+
+    pool.enqueue(crawl)
+    assert (endings(pool), len(logged())) == ((0, 1), 1)
+
+
+def test_a_group_sees_only_the_failure(pool, taken):
+    with pool.group() as group:
+        group.submit(taken(noop))
+    with pytest.raises(ExceptionGroup) as caught, pool.group() as group:
+        group.submit(lambda: taken(noop)())
+    assert [type(error) for error in caught.value.exceptions] == [Duplicate]
+
+
+def test_on_result_sees_only_the_failure(call, taken):
+    seen, error = [], Duplicate()
+    watched = ewp.on_result(failure=seen.append)
+    for fn in (taken(noop), decorated(taken(noop)), functools.partial(throw, error)):
+        with pytest.raises(Duplicate):
+            call(watched(fn))
+    assert seen == [error]
+
+
+def test_a_circle_of_decorators_is_left(pool, taken):
+    def job():
+        taken(noop)()
+
+    job.__wrapped__ = job
+    assert isinstance(pool.submit(job).exception(PATIENCE), Duplicate)
+    assert endings(pool) == (0, 1)
