@@ -114,6 +114,52 @@ def test_cancel_ends_it_quietly(make_pool, clock):
     assert in_backoff.cancelled()
 
 
+def test_a_job_that_sees_the_group_cancel_another_is_no_failure(pool, gate, logged):
+    with pool.group() as group:
+        reader = group.submit(lambda: gate.wait(PATIENCE) and unstarted.result())
+        eventually(reader.running)
+        pool.pause()
+        unstarted = group.submit(noop)
+        # Holds `cancel` between the two jobs, as a long list of others would.
+        unstarted.add_done_callback(lambda _: (gate.set(), eventually(reader.done)))
+        group.cancel()
+    assert pool.join(PATIENCE) and pool.stats().failed == 1
+    reader = None
+    gc.collect()
+    assert not logged()
+
+
+def test_a_job_that_raises_cancellederror_unasked_is_a_failure(pool):
+    with pytest.raises(ExceptionGroup), pool.group() as group:
+        group.submit(throw, CancelledError())
+
+
+@pytest.mark.parametrize("how", ["terminate", "timeout", "stop_on"])
+def test_jobs_that_the_pool_gave_up_do_not_pass_for_done(make_pool, clock, how):
+    stop = ewp.CancelToken()
+    pool = make_pool(1, clock=clock, stop_on=stop, shutdown_timeout=60)
+    with pytest.raises(CancelledError, match="pool was stopped"), pool.group() as group:
+        eventually(group.submit(until_stopped).running)
+        group.submit(noop)
+        if how == "terminate":
+            pool.terminate()
+        elif how == "timeout":
+            pool.shutdown(timeout=0)
+        else:
+            stop.cancel()
+            clock.advance(60)
+
+
+def test_a_stopping_pool_that_cancels_none_of_its_jobs_changes_nothing(pool):
+    with pool.group() as group:
+        group.submit(noop).result(PATIENCE)
+        unwanted = group.submit(until_stopped)
+        pool.shutdown(wait=False)
+        unwanted.interrupt()
+        assert pool.join(PATIENCE)
+        pool.terminate()
+
+
 def test_a_cancelled_or_discarded_job_is_no_failure(pool):
     once = ewp.unique(window=60, locker=ewp.MemoryLocker())(noop)
     with pool.group() as group:

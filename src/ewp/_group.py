@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from types import TracebackType
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
 from ewp import _checks
-from ewp._core import CancelToken, Future, Submitter, current_job
+from ewp._core import CancelToken, Future, current_job
+
+if TYPE_CHECKING:
+    from ewp._pool import Pool
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -24,11 +27,12 @@ class Group:
 
     # There is no lock: each side writes its own field and then reads the other's.
 
-    def __init__(self, pool: Submitter) -> None:
+    def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._pending: dict[Future[Any], None] = {}
         self._failed: dict[Future[Any], None] = {}
         self._entered = self._open = self._cancelled = False
+        self._cut_short = False  # whether the pool, in stopping, has cancelled one of the jobs
         self._outer: CancelToken | None = None  # of the job that the block is in
 
     @property
@@ -96,6 +100,8 @@ class Group:
             raise _combined(list(failed), error) from None
         if error is None and self._outer is not None:
             self._outer.check()
+        if error is None and self._cut_short:
+            raise CancelledError("the pool was stopped before the group's jobs were done")
 
     def _wait(self) -> None:
         while self._pending:  # jobs may add jobs
@@ -104,7 +110,15 @@ class Group:
                 self._note_end(future)  # its callback may not have run yet
 
     def _note_end(self, future: Any) -> None:
-        if future._failed():
+        if future not in self._pending:
+            return
+        if future.cancelled():
+            supervisor = self._pool._supervisor
+            if not self._cancelled and (supervisor.terminated or supervisor.timed_out):
+                self._cut_short = True
+        elif self._cancelled and isinstance(future._exception, CancelledError):
+            future.exception()  # not to be logged: it saw another job cancelled ahead of itself
+        elif future._failed():
             self._failed[future] = None
             if not self._cancelled:
                 self.cancel()
