@@ -141,12 +141,28 @@ def test_cancelling_the_task_cancels_the_job_or_its_token(run, make_pool):
     assert pool.join(PATIENCE) and stopped == [True]
 
 
-def test_a_cancelled_job_cancels_its_awaiter(run, pool):
+@pytest.mark.parametrize(
+    "stop", [ewp.Pool.terminate, lambda pool: pool.shutdown(cancel_futures=True)]
+)
+def test_a_job_that_the_pool_drops_fails_its_task_group(run, pool, stop):
     @run
     async def main():
         pool.pause()
-        task = await started(pool.run(noop))
-        pool.terminate()
+        with pytest.raises(ExceptionGroup) as caught:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(pool.run(noop))
+                await until(lambda: pool.stats().queued)
+                stop(pool)
+        assert caught.group_contains(concurrent.futures.CancelledError, match="pool was stopped")
+
+
+def test_a_cancelled_future_cancels_its_awaiter(run, pool):
+    @run
+    async def main():
+        pool.pause()
+        future = pool.submit(noop)
+        task = await started(asyncio.wait_for(future, None))
+        future.cancel()
         await asyncio.wait([task])
         assert task.cancelled()
 

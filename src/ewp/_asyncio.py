@@ -101,7 +101,7 @@ class _Waiter:
     add_exception = add_cancelled = add_result
 
 
-async def outcome_of(future: Future[T], *, always_yield: bool = False) -> T:
+async def outcome_of(future: Future[T], *, for_run: bool = False) -> T:
     """The job's value or error. Cancelling the task cancels the job, or else its token."""
     if not future.done():
         waiter = _Waiter()
@@ -119,9 +119,11 @@ async def outcome_of(future: Future[T], *, always_yield: bool = False) -> T:
         finally:
             waiters.remove(waiter)
             del waiters  # it holds the future, unseen by the collector
-    elif always_yield:
+    elif for_run:  # a loop of quick jobs must not starve other tasks
         await asyncio.sleep(0)
     if future.cancelled():
+        if for_run:  # nobody asked the task to stop, and a TaskGroup would count it as done
+            raise concurrent.futures.CancelledError("the pool was stopped before the job was done")
         raise asyncio.CancelledError("the job was cancelled")
     try:
         return future.result()
@@ -215,8 +217,7 @@ async def run(
         offer = partial(copy_context().run, engine.offer, fn, args, kwargs)
         future = await _submit_in_turn(engine, offer)
     try:
-        # A loop of quick jobs must not starve other tasks.
-        return await outcome_of(future, always_yield=True)
+        return await outcome_of(future, for_run=True)
     finally:
         del future  # as in `outcome_of`
 
