@@ -11,7 +11,7 @@ import ewp
 from beyond import elsewhere
 from ewp import offload
 from process.child import Child
-from support import PATIENCE, eventually, run_script
+from support import PATIENCE, eventually, once_collected, run_script
 
 pebble = pytest.importorskip("pebble")
 from ewp.integrations.killable import KillableExecutor  # noqa: E402
@@ -83,6 +83,22 @@ def test_terminating_the_executor_kills(executor, tmp_path):
     assert not psutil.pid_exists(pid)
     with pytest.raises(ewp.PoolClosed):
         executor.submit(os.getpid)
+
+
+def test_ctrl_c_in_its_block_kills(executor, tmp_path):
+    with pytest.raises(KeyboardInterrupt), executor:
+        futures = [executor.submit(time.sleep, PATIENCE), executor.submit(elsewhere.spin, tmp_path)]
+        futures.append(executor.submit(os.getpid))
+        pid = pid_of_call(tmp_path)
+        raise KeyboardInterrupt
+    assert not psutil.pid_exists(pid)
+    assert all(future.cancelled() for future in futures)
+
+
+def test_an_unread_failure_is_logged_under_its_function(caplog):
+    with KillableExecutor(1) as executor:
+        executor.submit(int, "two")
+    assert once_collected(lambda: caplog.messages) == ["job int failed"]
 
 
 def test_a_process_is_reused_and_ends_with_the_executor(tmp_path):

@@ -13,9 +13,9 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from functools import partial
 from multiprocessing.context import BaseContext
-from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
-from ewp import CancelToken, Future, Pool, _checks, current_job
+from ewp import Call, CancelToken, Future, Pool, _checks, current_job
 
 try:
     from pebble import ProcessPool
@@ -80,7 +80,7 @@ class KillableExecutor(Executor):
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """The future's `interrupt()` kills the call. It is done once the process is dead."""
         _checks.function(fn, "fn")
-        return self._pool.submit(_run_in_process, partial(fn, *args, **kwargs))
+        return self._pool.submit(_RemoteCall(partial(fn, *args, **kwargs)))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Refuse new calls, and end the processes once the accepted ones are done."""
@@ -90,6 +90,12 @@ class KillableExecutor(Executor):
         """Refuse new calls, cancel the queued ones, and return once the others are killed."""
         self._pool.terminate()
         self._pool.join()
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, KeyboardInterrupt):  # the processes ignore it
+            self.terminate()
+        else:
+            self.shutdown(wait=True)
 
 
 def _prepare(initializer: Callable[..., object] | None, initargs: tuple[Any, ...]) -> None:
@@ -118,10 +124,17 @@ def _call_and_flush(call: Callable[[], T]) -> T:
                 stream.flush()
 
 
-def _run_in_process(call: Callable[[], T]) -> T:
-    job = current_job()
-    process: _Process = job.resource
-    return process.run(call, job.token)
+class _RemoteCall(Generic[T]):
+    """A job that makes the call in its worker's process, and goes by the call's name in logs."""
+
+    def __init__(self, call: Callable[[], T]) -> None:
+        self._call = call
+        self.__qualname__ = Call(call).name
+
+    def __call__(self) -> T:
+        job = current_job()
+        process: _Process = job.resource
+        return process.run(self._call, job.token)
 
 
 class _Process:
