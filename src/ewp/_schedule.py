@@ -36,7 +36,7 @@ class Schedule:
         kwargs: dict[str, Any],
     ) -> None:
         seconds = _checks.positive_seconds(interval, "interval")
-        _checks.function(fn, "fn")
+        _checks.plain_function(fn, "fn")
         self._pool = pool  # one that is dropped shuts down
         self._supervisor = supervisor
         self._engine = supervisor.engine

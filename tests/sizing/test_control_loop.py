@@ -320,3 +320,12 @@ def test_a_forked_child_has_its_own_cycle():
         os.wait()
     """)
     assert result.stdout == "[0, 1, 2, 3]\n" * 2
+
+
+def test_a_controller_that_would_never_answer_is_refused():
+    class Awaitable:
+        async def desired_workers(self, stats):
+            return 1
+
+    with pytest.raises(TypeError, match=r"controller\.desired_workers must be a plain function"):
+        ewp.Pool(controller=Awaitable())

@@ -1,3 +1,4 @@
+import asyncio
 import contextvars
 import gc
 import math
@@ -75,6 +76,8 @@ def test_shutdown_waits_for_a_delayed_job_until_its_timeout(make_pool):
         ("every", 0, noop, ValueError, "interval"),
         ("every", "1", noop, TypeError, "interval"),
         ("every", 1, None, TypeError, "fn"),
+        ("every", 1, asyncio.sleep, TypeError, "fn"),
+        ("every", 1, lambda: (yield), TypeError, "fn"),
     ],
 )
 def test_a_bad_argument_changes_nothing(timed_pool, clock, method, time, fn, kind, name):

@@ -2,6 +2,7 @@
 
 from typing import Protocol, runtime_checkable
 
+from ewp import _checks
 from ewp._stats import Stats
 
 
@@ -22,11 +23,12 @@ class PoolController(Protocol):
 def check_controller(controller: object, name: str) -> None:
     if isinstance(controller, type):
         raise TypeError(f"{name} must be an instance, not the class {controller.__name__}")
-    if not callable(getattr(controller, "desired_workers", None)):
+    if not callable(method := getattr(controller, "desired_workers", None)):
         raise TypeError(
             f"{name} must have a method desired_workers(stats), "
             f"which {type(controller).__name__} lacks"
         )
+    _checks.plain_function(method, f"{name}.desired_workers")
 
 
 def for_pool(controller: PoolController, stats: Stats) -> PoolController:
