@@ -1,5 +1,7 @@
+import os
 import shutil
 import sys
+import textwrap
 import threading
 from concurrent.futures import Future
 
@@ -8,13 +10,15 @@ import pytest
 from wrappers.test_lockers import acquire
 
 import ewp
-from support import PATIENCE, eventually, identity
+from support import PATIENCE, eventually, identity, run_script
 
 pytest.importorskip("filelock")
 from ewp.integrations import filelock
+from ewp.integrations._chores import Chores
 from ewp.integrations.filelock import FileLocker
 
 removes_open_files = pytest.mark.skipif(sys.platform == "win32", reason="removes an open file")
+has_rlimit = pytest.mark.skipif(sys.platform == "win32", reason="needs RLIMIT_NOFILE")
 
 
 @pytest.fixture
@@ -26,12 +30,209 @@ def lock_files(directory):
     return list(directory.glob("*.ewp-lock"))
 
 
+def open_files(directory):
+    return [file for file in psutil.Process().open_files() if str(directory) in file.path]
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A script with a `locker` on the test's directory."""
+    return lambda body: (
+        textwrap.dedent(f"""
+        import ewp, os, sys
+        from concurrent.futures import Future
+        from ewp.integrations.filelock import FileLocker
+        locker = FileLocker({str(tmp_path)!r})
+        def acquire(key):
+            answer = locker.try_acquire(key)
+            return answer.result() if isinstance(answer, Future) else answer
+        def limit_descriptors():
+            import resource
+            resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+    """)
+        + textwrap.dedent(body)
+    )
+
+
+@pytest.fixture
+def start_holder(source, start_script):
+    """`start_holder(count)` is a process that holds the keys in `range(count)`."""
+
+    def start_holder(count):
+        holder = start_script(
+            source(f"print(all(acquire(key) for key in range({count})), flush=True), input()")
+        )
+        assert holder.stdout.readline() == "True\n"
+        return holder
+
+    return start_holder
+
+
+def kill(process):
+    process.kill()
+    process.wait(PATIENCE)
+
+
+@pytest.fixture
+def hold_up(tmp_path, stuck, monkeypatch):
+    """`hold_up(method, suffix)` keeps the next thread that calls it on such a file at the gate."""
+
+    def hold_up(method, suffix):
+        original, once = getattr(filelock._File, method), {None: True}
+
+        def slow(file):
+            outcome = original(file)
+            ours = file.path.startswith(str(tmp_path)) and file.path.endswith(suffix)
+            if ours and once.pop(None, False):
+                stuck()
+            return outcome
+
+        monkeypatch.setattr(filelock._File, method, slow)
+
+    return hold_up
+
+
 @removes_open_files
 def test_finished_jobs_leave_no_files_and_no_descriptors(locker, pool, tmp_path):
     fn = ewp.no_overlap(identity, locker=locker)(identity)
     assert list(pool.map(fn, range(200))) == list(range(200))
-    assert not list(tmp_path.iterdir())
-    assert not [file for file in psutil.Process().open_files() if str(tmp_path) in file.path]
+    assert not lock_files(tmp_path)
+    assert not open_files(tmp_path)
+
+
+def test_seats_are_reused(locker, tmp_path):
+    for key in range(20):
+        acquire(locker, key).release()
+    assert [path.name for path in tmp_path.glob("*.ewp-seat")] == ["0.ewp-seat"]
+
+
+def test_all_keys_and_lockers_share_one_descriptor(tmp_path):
+    leases = [acquire(FileLocker(tmp_path), key) for key in range(50)]
+    assert len(open_files(tmp_path)) == 1
+    for lease in leases:
+        lease.release()
+    assert not open_files(tmp_path)
+
+
+@has_rlimit
+def test_a_full_queue_needs_few_descriptors(source, tmp_path):
+    done = run_script(
+        source("""
+        limit_descriptors()
+        fn = ewp.unique(lambda number: number, locker=locker)(int)
+        with ewp.Pool(2) as pool:
+            pool.pause()
+            futures = [pool.submit(fn, number) for number in range(10_000)]
+            print(acquire(("unique", 0)), acquire(("unique", 9_999)))
+            for file in [open(os.devnull) for _ in range(16)]:
+                file.close()
+            pool.resume()
+        print([future.result() for future in futures] == list(range(10_000)))
+    """),
+        timeout=3 * PATIENCE,
+    )
+    assert (done.stdout.split(), done.stderr) == (["None", "None", "True"], "")
+    assert not lock_files(tmp_path)
+
+
+@has_rlimit
+def test_a_lease_outlasts_a_lack_of_descriptors(source):
+    done = run_script(
+        source("""
+        limit_descriptors()
+        plain, window, files = acquire("plain"), acquire("window"), []
+        try:
+            while True:
+                files.append(os.open(os.devnull, os.O_RDONLY))
+        except OSError:
+            plain.on_lost(lambda: print("lost"))
+            plain.release(), window.release(1000)
+        for file in files:
+            os.close(file)
+        print(acquire("plain") is not None, acquire("window"), locker.sweep())
+    """)
+    )
+    assert (done.stdout.split(), done.stderr) == (["True", "None", "2"], "")
+
+
+def test_a_killed_holders_keys_are_free_though_its_seat_is_taken(locker, start_holder):
+    holder = start_holder(3)
+    assert [acquire(locker, key) for key in range(3)] == [None] * 3
+    kill(holder)
+    start_holder(1)
+    assert acquire(locker, 0) is None
+    acquire(locker, 1).release()
+
+
+def test_processes_share_out_a_killed_holders_keys(source, start_script, start_holder):
+    holder = start_holder(900)
+    script = """
+        print(flush=True), input()
+        own = sum(acquire(key) is not None for key in range({}, 600, 3))
+        print(own, *[key for key in range(600, 900) if acquire(key)], flush=True), input()
+    """
+    rivals = [start_script(source(script.format(number))) for number in range(3)]
+    for rival in rivals:
+        rival.stdout.readline()
+    kill(holder)
+    for rival in rivals:
+        print(file=rival.stdin, flush=True)
+    answers = [list(map(int, rival.stdout.readline().split())) for rival in rivals]
+    assert [answer[0] for answer in answers] == [200] * 3
+    assert sorted(key for answer in answers for key in answer[1:]) == list(range(600, 900))
+
+
+def test_a_probe_never_makes_a_dead_holder_look_alive(
+    locker, tmp_path, start_holder, pool, gate, stuck, hold_up
+):
+    kill(start_holder(200))
+    hold_up("try_lock", ".ewp-seat")
+    first = pool.submit(acquire, locker, 0)
+    stuck.arrived()
+    threads = threading.active_count()
+    attempts = [locker.try_acquire(key) for key in range(1, 200)]
+    assert not any(attempt.done() for attempt in attempts)
+    assert threading.active_count() < threads + 20
+    gate.set()
+    for attempt in [first, *attempts]:
+        attempt.result(PATIENCE).release()
+
+
+@pytest.mark.parametrize("after", [0, 1000])
+def test_a_release_in_the_middle_of_an_attempt(locker, pool, gate, stuck, hold_up, after):
+    lease = acquire(locker, "a")
+    hold_up("read", ".ewp-lock")
+    attempt = pool.submit(acquire, locker, "a")
+    stuck.arrived()
+    lease.release(after)
+    gate.set()
+    successor = attempt.result(PATIENCE)
+    assert (successor is None) == bool(after)
+    assert acquire(locker, "a") is None
+    if successor:
+        successor.release()
+
+
+def test_keys_are_freed_where_files_cannot_be_removed(locker, tmp_path, monkeypatch):
+    def unlink(path):
+        raise PermissionError(path)
+
+    other = acquire(locker, "other")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "unlink", unlink)
+        for _ in range(3):
+            lease = acquire(locker, "a")
+            assert acquire(locker, "a") is None
+            lease.release()
+        assert locker.sweep() == 2
+    other.release()
+
+
+@removes_open_files
+def test_the_next_in_a_killed_holders_seat_sweeps(locker, tmp_path, start_holder):
+    kill(start_holder(100))
+    acquire(locker, "a").release()
+    eventually(lambda: not lock_files(tmp_path))
 
 
 def test_removing_files_lets_no_second_holder_in(tmp_path, pool):
@@ -69,22 +270,14 @@ def test_past_windows_do_not_pile_up(locker, tmp_path):
         eventually(lambda: len(lock_files(tmp_path)) <= 128)
 
 
-def test_a_sweep_never_makes_a_free_key_look_held(locker, tmp_path, pool, gate, stuck, monkeypatch):
+def test_a_sweep_never_makes_a_free_key_look_held(locker, tmp_path, pool, gate, stuck, hold_up):
     lease = acquire(locker, "a")
     (path,) = lock_files(tmp_path)
     lease.release()
     path.touch()
-    release = filelock._FileLease.release
-
-    def slow_release(lease):
-        if lease._file.path == str(path):  # an earlier test's locker may still be sweeping
-            stuck()
-        release(lease)
-
-    monkeypatch.setattr(filelock._FileLease, "release", slow_release)
+    hold_up("read", ".ewp-lock")
     sweep = pool.submit(locker.sweep)
     stuck.arrived()
-    monkeypatch.undo()
     attempt = locker.try_acquire("a")
     assert isinstance(attempt, Future)
     gate.set()
@@ -93,20 +286,28 @@ def test_a_sweep_never_makes_a_free_key_look_held(locker, tmp_path, pool, gate, 
 
 
 @removes_open_files
-def test_a_deleted_file_is_a_lost_lease(locker, tmp_path, pool, gate, stuck, monkeypatch):
-    monkeypatch.setattr(filelock, "_CHECK_INTERVAL", 0.01)
+@pytest.mark.parametrize("pattern", ["*.ewp-lock", "*.ewp-seat", None])
+def test_a_deleted_file_is_a_lost_lease(locker, tmp_path, pool, gate, stuck, monkeypatch, pattern):
+    monkeypatch.setattr(filelock, "_each_second", Chores(0.01))
     future = pool.submit(ewp.no_overlap("a", locker=locker)(stuck))
     token = stuck.arrived().token
-    shutil.rmtree(tmp_path)
+    if pattern:
+        next(tmp_path.glob(pattern)).unlink()
+    else:
+        shutil.rmtree(tmp_path)
     successor = acquire(locker, ("no_overlap", "a"))
     assert isinstance(future.exception(PATIENCE), ewp.LeaseLost)
     assert token.cancelled
+    next_in_line = pool.submit(ewp.no_overlap("a", locker=locker)(identity), 1)
+    asked = threading.Event()
+    take = locker._take
+    monkeypatch.setattr(locker, "_take", lambda path: (take(path), asked.set())[0])
     gate.set()
-    eventually(
-        lambda: sum(str(tmp_path) in file.path for file in filelock._descriptors.copy()) == 1
-    )
+    assert asked.wait(PATIENCE)  # so the first job has released what it had
     assert acquire(locker, ("no_overlap", "a")) is None
+    assert not next_in_line.done()
     successor.release()
+    assert next_in_line.result(PATIENCE) == 1
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs O_NOFOLLOW")

@@ -1,20 +1,31 @@
-"""Keys shared by the processes of one host, as locks on files.
+"""Keys shared by the processes of one host, as files.
 
-A key is held by whoever has locked the file that is at its path. The holder removes the file
-before unlocking it, or else leaves in it the wall time until which the key stays taken.
+A process that holds keys is an *owner*: it keeps one numbered *seat* file locked, with a random
+name written in it. The owner lives while that seat is locked and bears that name. Finding out means
+trying the lock, so a seat is tried only under its *guard*: nobody takes a probe for an owner.
+
+A key's file has a *record* of its lease, which names the owner. To release the key, the holder
+removes the file, or appends the wall time from which it is free. That needs no lock, as nobody else
+changes a held key's file. The others lock it for the moment in which they judge it and take it.
 """
 
 from __future__ import annotations
 
+import itertools
 import os
+import re
 import sys
+import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Self
 
-from ewp._core import CancelToken, Timer, as_seconds, errand, stand_in, system_clock
+from ewp._core import CancelToken, as_seconds, errand
+from ewp.integrations._chores import Chores
 from ewp.integrations._names import digest, name_of
 from ewp.locks import Lease
 
@@ -29,12 +40,26 @@ except ImportError as error:
 
 __all__ = ["FileLocker"]
 
-_OPEN = os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0)
-_CHECK_INTERVAL = 1.0
+_OPEN = os.O_RDWR | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
+_START = 1  # of a file's content: on Windows a lock bars others from the first byte
+_CONTENT = re.compile(
+    rb"(?P<record>(?P<seat>\d+) (?P<owner>\w+) \d+\n)(?:(?P<free_at>\d+\.\d+|inf)\n)?"
+)
 _WINDOWS_PER_SWEEP = 64
 
 _descriptors: dict[_File, int] = {}
-"""Of every open lock file. Whoever pops one closes it."""
+"""Of every open file. Whoever pops one closes it."""
+_owners: dict[Path, _Owner] = {}
+"""The one that takes new keys, in each directory."""
+_releasing: set[bytes] = set()
+"""Records that have been released, though their files do not say so yet."""
+_lease_numbers = itertools.count()
+_soon = Chores(0.001)
+_each_second = Chores(1.0)
+
+
+class _Busy(Exception):
+    """Somebody is in the middle of a change, so there is no answer yet."""
 
 
 class FileLocker:
@@ -54,58 +79,81 @@ class FileLocker:
         self._new_windows = _WINDOWS_PER_SWEEP  # a process may begin only one, so the first sweeps
 
     def try_acquire(self, key: Hashable) -> Lease | Future[Lease | None] | None:
-        """A lease on `key`, or None if it is held. During a sweep, a future for that answer."""
+        """A lease on `key`, or None if it is held. In a race, a future for that answer."""
         path = os.path.join(self._directory, f"{digest(name_of(key))}.ewp-lock")
-        if (file := _lock(path)) is not None:
-            return self._lease(file)
-        # A sweep locks free keys for a moment, so a refusal counts only if none is under way.
-        with self._sweeps_held_off(wait=False) as held_off:
-            if held_off:
-                return self._lease(_lock(path))
-        return stand_in(self._acquire_after_sweep, path)
+        with suppress(_Busy):
+            return self._take(path)
+        answer: Future[Lease | None] = Future()
+        answer.set_running_or_notify_cancel()
+        _soon.add(partial(self._answer, answer, path))
+        return answer
 
     def sweep(self) -> int:
         """Remove the files left by past windows and killed holders. Returns how many remain.
 
-        This also happens by itself, in the background, as windows are added.
+        This also happens by itself, in the background.
         """
         remaining = 0
         for path in self._directory.glob("?" * 64 + ".ewp-lock"):
             with suppress(OSError):  # gone already, or another user's
-                if not _in_window(path.read_bytes()):
-                    self._remove_if_free(str(path))
+                while not self._remove_if_free(str(path)):
+                    time.sleep(_soon.pause)
             remaining += path.exists()
         return remaining
 
-    def _acquire_after_sweep(self, path: str) -> Lease | None:
-        with self._sweeps_held_off(wait=True):
-            return self._lease(_lock(path))
+    def _take(self, path: str) -> Lease | None:
+        while True:
+            with _File(path) as file:
+                file.lock()
+                if self._is_held(file):
+                    return None
+                if file.is_at_path():  # or its last holder has just removed it
+                    return self._lease(file)
 
-    def _remove_if_free(self, path: str) -> None:
-        with self._sweeps_held_off(wait=True):
-            if (lease := self._lease(_lock(path))) is not None:
-                lease.release()
-
-    @contextmanager
-    def _sweeps_held_off(self, *, wait: bool) -> Iterator[bool]:
-        guard = _lock(os.path.join(self._directory, "ewp-sweep"), wait=wait)
+    def _answer(self, answer: Future[Lease | None], path: str) -> bool:
         try:
-            yield guard is not None
-        finally:
-            if guard is not None:
-                guard.close()
+            lease = self._take(path)
+        except _Busy:
+            return False
+        except Exception as error:
+            errand(answer.set_exception, error)
+        else:
+            errand(answer.set_result, lease)  # its callbacks may block
+        return True
 
-    def _lease(self, file: _File | None) -> Lease | None:
-        if file is None:
-            return None
+    def _remove_if_free(self, path: str) -> bool:
+        """False if it is too early to tell."""
+        with suppress(_Busy), _File(path, create=False) as file:
+            file.lock()
+            if not self._is_held(file) and file.is_at_path():
+                os.unlink(path)
+            return True
+        return False
+
+    def _is_held(self, file: _File) -> bool:
+        content = _CONTENT.match(file.read())
+        if content and not content["free_at"]:
+            if content["record"] in _releasing:
+                raise _Busy
+            if _lives(self._directory, int(content["seat"]), content["owner"]):
+                return True
+            content = _CONTENT.match(file.read())  # it may have begun a window, and then gone
+        return content is not None and float(content["free_at"] or 0) > time.time()
+
+    def _lease(self, file: _File) -> Lease:
+        owner, number = _owners.get(self._directory), next(_lease_numbers)
+        if owner is None or not owner.seat.is_at_path() or not owner.add(number):
+            owner = _owners[self._directory] = _Owner(self._directory, number)
+            if owner.follows_a_death:
+                errand(self._sweep_in_background)
+        lease = _FileLease(file.path, owner, number, self._count_window)
         try:
-            if not _in_window(os.read(file.descriptor, 64)):
-                return _FileLease(file, self._count_window)
-        except BaseException:
+            file.write(lease.record)
             file.close()
+        except BaseException:
+            lease.release()
             raise
-        file.close()
-        return None
+        return lease
 
     def _count_window(self) -> None:
         self._new_windows += 1
@@ -120,101 +168,200 @@ class FileLocker:
 
 
 class _File:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, *, create: bool = True) -> None:
         self.path = path
-        self.locked = False
+        self._locked = False
+        flags = _OPEN | os.O_CREAT if create else _OPEN
         try:
-            self.descriptor = os.open(path, _OPEN, 0o666)
-        except FileNotFoundError:  # cleaners of temporary files remove idle directories
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            self.descriptor = os.open(path, _OPEN, 0o666)
-        _descriptors[self] = self.descriptor
-        self._identity = os.fstat(self.descriptor)
+            self._descriptor = os.open(path, flags, 0o666)
+        except FileNotFoundError:
+            if not create:
+                raise
+            os.makedirs(os.path.dirname(path), exist_ok=True)  # cleaners remove idle directories
+            self._descriptor = os.open(path, flags, 0o666)
+        _descriptors[self] = self._descriptor
+        self._opened = os.fstat(self._descriptor)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.close()
+
+    def try_lock(self) -> bool:
+        self._locked = lock_descriptor(self._descriptor, blocking=False)
+        return self._locked
+
+    def lock(self) -> None:
+        if not self.try_lock():
+            raise _Busy
 
     def is_at_path(self) -> bool:
         try:
-            return os.path.samestat(self._identity, os.stat(self.path))
+            return os.path.samestat(self._opened, os.stat(self.path))
         except OSError:
             return False
+
+    def read(self) -> bytes:
+        os.lseek(self._descriptor, _START, os.SEEK_SET)
+        return os.read(self._descriptor, 512)
+
+    def write(self, content: bytes, offset: int = 0) -> None:
+        """In place of all that is there from `offset` on."""
+        os.ftruncate(self._descriptor, os.lseek(self._descriptor, _START + offset, os.SEEK_SET))
+        while content:
+            content = content[os.write(self._descriptor, content) :]
 
     def close(self) -> None:
         if _descriptors.pop(self, None) is None:
             return
         try:
-            if self.locked:  # closing is not enough while a child that is starting has a copy
-                unlock_descriptor(self.descriptor)
+            if self._locked:  # closing is not enough while a child that is starting has a copy
+                unlock_descriptor(self._descriptor)
         finally:
-            os.close(self.descriptor)
+            os.close(self._descriptor)
 
 
-def _lock(path: str, *, wait: bool = False) -> _File | None:
-    while True:
-        file = _File(path)
-        try:
-            file.locked = lock_descriptor(file.descriptor, blocking=wait, poll_interval=0.001)
-            if file.locked and file.is_at_path():  # or its last holder has just removed it
-                return file
-        except BaseException:
-            file.close()
-            raise
-        file.close()
-        if not file.locked:
-            return None
+class _Owner:
+    """Has a seat for as long as it has leases. Seats are reused, as Windows could remove none."""
 
+    def __init__(self, directory: Path, first_lease: int) -> None:
+        self.name = os.urandom(16).hex().encode()
+        self._directory = directory
+        self._leases = {first_lease}
+        self._counting = threading.RLock()  # never held over a system call
+        self._leaving = False
+        self._seated = {None: True}
+        self.number = 0
+        while not self._sit():
+            self.number += 1
 
-def _in_window(content: bytes) -> bool:
-    try:
-        return float(content) > time.time()
-    except ValueError:
+    def add(self, lease: int) -> bool:
+        """False if it is too late."""
+        with self._counting:
+            self._leases.add(lease)  # first, as a signal handler may remove the last one
+            if not self._leaving:
+                return True
+        self.remove(lease)
         return False
+
+    def remove(self, lease: int) -> None:
+        with self._counting:
+            self._leases.discard(lease)
+            if not self._leases:
+                self._leaving = True
+            if self._leases or not self._leaving or not self._seated.pop(None, False):
+                return
+            if _owners.get(self._directory) is self:
+                _owners.pop(self._directory, None)
+        with self.seat, suppress(OSError):
+            self.seat.write(b"")
+
+    def _sit(self) -> bool:
+        with _File(f"{self._directory / str(self.number)}.ewp-guard") as guard:
+            if not guard.try_lock():
+                return False
+            self.seat = _File(f"{self._directory / str(self.number)}.ewp-seat")
+            try:
+                if self.seat.try_lock():
+                    self.follows_a_death = bool(self.seat.read())
+                    self.seat.write(self.name)
+                    return True
+            except BaseException:
+                self.seat.close()
+                raise
+            self.seat.close()
+            return False
+
+
+def _lives(directory: Path, number: int, name: bytes) -> bool:
+    with _File(f"{directory / str(number)}.ewp-guard") as guard:
+        guard.lock()
+        with _File(f"{directory / str(number)}.ewp-seat") as seat:
+            return seat.read() == name and not seat.try_lock()
 
 
 class _FileLease:
-    def __init__(self, file: _File, count_window: Callable[[], None]) -> None:
-        self._file = file
+    def __init__(
+        self, path: str, owner: _Owner, number: int, count_window: Callable[[], None]
+    ) -> None:
+        self.record = b"%d %s %d\n" % (owner.number, owner.name, number)
+        self._path, self._owner, self._number = path, owner, number
         self._count_window = count_window
         self._unreleased = {None: True}  # popping it is atomic, and cannot deadlock
         self._lost = CancelToken()
-        self._next_check: Timer | None = None
 
     def release(self, after: float = 0.0) -> None:
-        after, file = as_seconds(after, "after"), self._file
-        if not self._unreleased.pop(None, False) or file not in _descriptors:
+        after = as_seconds(after, "after")
+        give_up = partial(self._give_up, time.time() + after if after else 0.0)
+        if not self._unreleased.pop(None, False) or self._owner.seat not in _descriptors:
             return
+        done = False
         try:
-            if self._next_check is not None:
-                self._next_check.cancel()
-            if after:
-                os.lseek(file.descriptor, 0, os.SEEK_SET)
-                os.write(file.descriptor, b"%-32r" % (time.time() + after))
-            elif file.is_at_path():
-                with suppress(OSError):  # Windows removes no open file
-                    os.unlink(file.path)
+            _releasing.add(self.record)
+            _each_second.discard(self._check)
+            done = give_up()
         finally:
-            file.close()
+            if not done:
+                _each_second.add(give_up)
         if after:
             self._count_window()
 
     def on_lost(self, callback: Callable[[], object]) -> None:
         self._lost.on_cancel(callback)
-        if self._next_check is None:
-            self._check()
-
-    def _check(self) -> None:
-        """If somebody deletes the file, the next to ask for the key gets a new one."""
-        in_place = self._file.is_at_path()
-        if not self._unreleased:
-            return
-        if in_place:
-            self._next_check = system_clock.call_later(_CHECK_INTERVAL, lambda: errand(self._check))
-        else:
+        if self._is_lost():
             self._lost.cancel()
+        else:
+            _each_second.add(self._check)
+
+    def _give_up(self, free_at: float) -> bool:
+        """False if that has to be tried again, as when the process is out of descriptors."""
+        try:
+            with suppress(FileNotFoundError), _File(self._path, create=False) as file:
+                if self._is_ours(file) and (free_at or not _removed(self._path)):
+                    file.write(b"%f\n" % free_at, len(self.record))
+        except OSError:
+            return False
+        self._owner.remove(self._number)
+        _releasing.discard(self.record)
+        return True
+
+    def _is_ours(self, file: _File) -> bool:
+        """If somebody deletes the file or the seat, the next to ask for the key gets it."""
+        content = _CONTENT.match(file.read())
+        return content is not None and content[0] == self.record and self._owner.seat.is_at_path()
+
+    def _is_lost(self) -> bool:
+        try:
+            with suppress(FileNotFoundError), _File(self._path, create=False) as file:
+                if self._is_ours(file):
+                    return False
+        except OSError:  # no telling
+            return False
+        return bool(self._unreleased)
+
+    def _check(self) -> bool:
+        if lost := self._is_lost():
+            errand(self._lost.cancel)  # its callbacks may block
+        return lost or not self._unreleased
+
+
+def _removed(path: str) -> bool:
+    try:
+        os.unlink(path)
+    except PermissionError:  # Windows removes no open file
+        return False
+    return True
 
 
 def _forget_parent() -> None:
     """A child's copies would keep the parent's keys held after its death."""
     while _descriptors:
         os.close(_descriptors.popitem()[1])
+    _owners.clear()
+    _releasing.clear()
+    _soon.forget()
+    _each_second.forget()
 
 
 if sys.platform != "win32":
