@@ -1,5 +1,6 @@
 import threading
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import psutil
 import pytest
@@ -152,6 +153,41 @@ def test_many_keys_need_few_threads_and_leave_nothing(redis_server, make_pool):
     assert threading.active_count() < threads + 20
     assert locker.flush()
     assert not client.keys()
+
+
+def test_a_full_queue_is_renewed_in_few_commands(timed_locker, redis_server, client, clock):
+    with frozen(redis_server):
+        attempts = [timed_locker.try_acquire(key) for key in range(10_000)]
+    leases = [attempt.result(PATIENCE) for attempt in attempts]
+    lost = []
+    for key, lease in enumerate(leases):
+        lease.on_lost(partial(lost.append, key))
+    assert client.delete("ewp:1234") and client.expire("ewp:9999", 100)
+    client.config_resetstat()
+    with frozen(redis_server):
+        clock.advance(100)
+    assert timed_locker.flush()
+    assert client.info("commandstats")["cmdstat_eval"]["calls"] < 30
+    assert client.ttl("ewp:9999") > 200
+    assert lost == [1234]
+    for lease in leases:
+        lease.release()
+    assert timed_locker.flush()
+    assert not client.keys()
+
+
+def test_an_error_on_one_key_spares_those_sent_with_it(timed_locker, redis_server, client):
+    client.rpush("ewp:2", "not a lease")
+    with frozen(redis_server):
+        eventually(timed_locker.try_acquire(0).running)
+        before, wrong, after = [timed_locker.try_acquire(key) for key in (1, 2, 3)]
+    assert "WRONGTYPE" in str(wrong.exception(PATIENCE))
+    assert before.result(PATIENCE) and after.result(PATIENCE)
+
+
+def test_a_full_redis_grants_nothing(timed_locker, client):
+    client.config_set("maxmemory", 1)
+    assert "maxmemory" in str(timed_locker.try_acquire("a").exception(PATIENCE))
 
 
 def test_prefixes_keep_keys_apart(client):

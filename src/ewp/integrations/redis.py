@@ -31,15 +31,25 @@ if TYPE_CHECKING:
 
 __all__ = ["RedisLocker"]
 
-# Lets the key live for ARGV[2] ms (0 frees it) if it is ours, or is free and ARGV[3] says to take
-# it. redis-py repeats a command whose answer is lost, so running it twice must do no harm.
+# ARGV[1] has a token, a life and a flag for each key. The key is to live for that many ms (0 frees
+# it) if it is the token's, or is free and the flag says to take it. One key's error spares the
+# rest. redis-py repeats a command whose answer is lost, so running it twice must do no harm.
 _SCRIPT = """
-local holder = redis.call('get', KEYS[1])
-if holder == ARGV[1] then return redis.call('pexpire', KEYS[1], ARGV[2]) end
-if holder or ARGV[3] ~= '1' then return 0 end
-redis.call('set', KEYS[1], ARGV[1], 'px', ARGV[2])
-return 1
+local function update(key, token, life, take)
+    local holder = redis.pcall('get', key)
+    if type(holder) == 'table' then return holder end
+    if holder == token then return redis.pcall('pexpire', key, life) end
+    if holder or take ~= '1' then return 0 end
+    local reply = redis.pcall('set', key, token, 'px', life)
+    return reply.err and reply or 1
+end
+local replies = {}
+for token, life, take in string.gmatch(ARGV[1], '(%x+) (%d+) (%d)') do
+    replies[#replies + 1] = update(KEYS[#replies + 1], token, life, take)
+end
+return replies
 """
+_KEYS_PER_CALL = 500  # the server does nothing else during a call
 _LONGEST_NAME = 200
 _LONGEST_LIFE = 1e10  # seconds; Redis refuses an expiry that overflows
 _TRUSTED = 0.9  # of the ttl: a holder stops before the server lets the next one in
@@ -137,10 +147,7 @@ class _Sender:
         batch = {lease: command for lease in leases if (command := lease.command(sent_at))}
         replies: list[object]
         try:
-            pipeline = self.client.pipeline(transaction=False)
-            for lease, (life, take) in batch.items():
-                pipeline.eval(_SCRIPT, 1, lease.name, lease.token, ceil(life * 1000), int(take))
-            replies = pipeline.execute(raise_on_error=False)
+            replies = self._ask(batch)
         except Exception as error:
             replies = [error] * len(batch)
         owed = []
@@ -152,6 +159,23 @@ class _Sender:
             else:
                 lease.confirm(bool(reply), sent_at)
         self._owed = owed
+
+    def _ask(self, batch: dict[_RedisLease, tuple[float, bool]]) -> list[object]:
+        """A reply or an error for each lease.
+
+        redis-py writes to the socket every few kB, and then waits for the GIL. With a command for
+        each lease, busy workers would make the renewals for a full queue miss their deadline.
+        """
+        names = [lease.name for lease in batch]
+        orders = [f"{x.token} {ceil(life * 1000)} {take:d}" for x, (life, take) in batch.items()]
+        calls = [slice(at, at + _KEYS_PER_CALL) for at in range(0, len(batch), _KEYS_PER_CALL)]
+        pipeline = self.client.pipeline(transaction=False)
+        for call in calls:
+            pipeline.eval(_SCRIPT, len(names[call]), *names[call], ",".join(orders[call]))
+        replies: list[object] = []
+        for call, reply in zip(calls, pipeline.execute(raise_on_error=False), strict=True):
+            replies += [reply] * len(names[call]) if isinstance(reply, Exception) else reply
+        return replies
 
 
 class _RedisLease:
