@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import as_completed
 from datetime import datetime, timedelta
+from operator import length_hint
 from typing import ParamSpec, TypeVar, assert_type
 
 import ewp
@@ -52,6 +53,9 @@ def accepted(pool: ewp.Pool) -> None:
     assert_type(ewp.pipeline(fetch, decode)("a"), str)
     assert_type(ewp.chain(fetch, len)("a"), int)
     assert_type(pool.every(1, fetch, "a"), ewp.Schedule)
+    assert_type(ewp.retry(on=OSError | ValueError)(decode)(b"a"), str)
+    assert_type(ewp.circuit_breaker(on=OSError | ValueError | KeyError)(decode)(b"a"), str)
+    assert_type(length_hint(pool.imap(decode, [b"a"])), int)
 
 
 def migrated(executor: ewp.ThreadPoolExecutor, pool: ewp.Pool) -> None:
@@ -71,5 +75,7 @@ def rejected(pool: ewp.Pool) -> None:
     ewp.pipeline(fetch, decode)(1)  # type: ignore[arg-type]
     ewp.pipeline(fetch, decode, decode)  # type: ignore[misc]
     ewp.chain(fetch, len)(1)  # type: ignore[arg-type]
+    ewp.retry(on="OSError")  # type: ignore[arg-type]
+    len(pool.imap(decode, iter([b"a"])))  # type: ignore[arg-type]
     ewp.timeout("5")  # type: ignore[arg-type]
     ewp.no_overlap(locker=object())  # type: ignore[arg-type]

@@ -11,9 +11,12 @@ from ewp.backoff import exponential, fibonacci, jitter
 from ewp.wrappers._wrap import Decorator, Steps, decorator, is_failure
 
 if TYPE_CHECKING:
+    from types import UnionType
+
     from ewp._checks import Duration
 
-    Errors = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Any], object]
+    Kind = type[BaseException]
+    Errors = Kind | UnionType | tuple[Kind, ...] | Callable[[Any], object]
 
 _EXPONENTIAL = exponential()
 _MAKERS: tuple[object, ...] = (exponential, fibonacci, jitter)
