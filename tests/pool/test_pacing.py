@@ -16,13 +16,24 @@ def brief_releases(number):
     return number
 
 
+def many_releases(number):
+    """So many that no job of a crowd gets through undisturbed."""
+    return brief_releases(brief_releases(brief_releases(number)))
+
+
+def keeps_the_gil(number):
+    return sum(range(200), number) - 19_900
+
+
 def seldom_asleep(number):
     if number % 100 == 0:
         time.sleep(0.0002)
     return number
 
 
-jobs = pytest.mark.parametrize("job", [brief_releases, seldom_asleep, identity])
+jobs = pytest.mark.parametrize(
+    "job", [brief_releases, many_releases, keeps_the_gil, seldom_asleep, identity]
+)
 
 
 @jobs

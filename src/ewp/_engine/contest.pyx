@@ -7,10 +7,13 @@ cdef enum:
     LONGEST_LEAD = 4  # each win in a row makes the winner's turn four times as long
     SLOWEST_CONTESTED = 250 * MICROSECOND  # for a job; above it, hand-overs matter little
     LONGEST_CLEARING = 4 * MILLISECOND  # a needless one holds up the queue for as long
+    SMALL_CROWD = 4  # in a larger one, no job may ever get through undisturbed
+    MOST_LULLS = 6  # more than one, as a thread that is being woken does not show as waiting
     SMALLEST_BACKLOG = 32  # fewer jobs are over before it pays to arrange anything for them
 
 cdef enum Turn:
     CROWD
+    THINNING  # workers that find the GIL wanted give way, until a job gets through quickly
     CLEARING  # the others finish the jobs that they are in
     TRIAL  # the soloist is alone, and being timed
     SOLO  # it has been ahead
@@ -21,21 +24,53 @@ cdef struct Contest:
     int64_t until  # when the turn is up
     int64_t next_look
     int lead  # the soloist's wins in a row, or minus the crowd's
-    int64_t since, ran, cpu  # the time, jobs_run() and the soloist's CPU time when measuring began
+    int lulls  # times in a row that nobody wanted the GIL
+    int64_t since, ran, workers  # the time, jobs_run() and the threads when measuring began
+    int64_t cpu  # the soloist's CPU time then
     int64_t crowd_pace  # the time per job that the soloist has to beat
 
 
 cdef inline bint is_solo_turn(Worker worker, int64_t moment, int64_t job_time, bint tiny) noexcept:
     """Tiny jobs need no contest: they are always left to a sprinter."""
     cdef Contest* contest = &worker.engine.contest
-    if contest.turn != CROWD:
-        return solo_goes_on(contest, worker.hub, moment, is_sprinter(worker))
-    return (not tiny and solo_begins(contest, worker.hub, moment, job_time)
-            and claim_sprint(worker, contest.crowd_pace))
+    if contest.turn == CROWD:
+        return (not tiny and solo_begins(contest, worker.hub, moment, job_time)
+                and claim_sprint(worker, contest.crowd_pace))
+    if contest.turn == THINNING and worker.hub.sprinter.get():
+        return thins_out(worker, moment, job_time)
+    return solo_goes_on(contest, worker.hub, moment, is_sprinter(worker))
+
+
+cdef bint thins_out(Worker worker, int64_t moment, int64_t job_time) noexcept:
+    """False if this worker is in nobody's way. If few are, they sleep, and the crowd has won."""
+    cdef Contest* contest = &worker.engine.contest
+    if job_time < contest.crowd_pace:
+        contest.turn, contest.next_look = CLEARING, moment + LONGEST_CLEARING
+        return claim_sprint(worker, contest.crowd_pace)
+    if moment >= contest.next_look or contest.lulls >= MOST_LULLS:
+        end_solo(contest, worker.hub, moment)
+        return False
+    cdef bint wanted = offer_gil(False)
+    contest.lulls = 0 if wanted else contest.lulls + 1
+    return contest.turn != CROWD and (wanted or is_sprinter(worker))
+
+
+cdef void win_unopposed(Worker worker, int64_t moment) noexcept:
+    """Its jobs have kept the GIL from a searcher for a whole slice, so a crowd has no chance."""
+    cdef Contest* contest = &worker.engine.contest
+    cdef Hub* hub = worker.hub
+    cdef int64_t job_time = hub.job_time.get()
+    if (contest.turn == CROWD and moment >= contest.until and job_time <= SLOWEST_CONTESTED
+            and hub.searching.get() > worker.searching and ready(&hub.counts) >= SMALLEST_BACKLOG):
+        claim_sprint(worker, job_time)
+        contest.turn, contest.crowd_pace = TRIAL, 2 * job_time
+        contest.until = moment + 4 * length_of_turn(contest.lead)
+        contest.cpu = worker.pace.cpu_at_look
+        restart_measuring(contest, hub, moment)
 
 
 cdef inline void restart_measuring(Contest* contest, Hub* hub, int64_t moment) noexcept:
-    contest.since, contest.ran = moment, jobs_run(&hub.counts)
+    contest.since, contest.ran, contest.workers = moment, jobs_run(&hub.counts), hub.workers.get()
     contest.next_look = moment + SHORTEST_TURN
 
 
@@ -60,13 +95,16 @@ cdef bint solo_begins(Contest* contest, Hub* hub, int64_t moment, int64_t job_ti
         restart_measuring(contest, hub, moment)
         return False
     cdef int64_t pace = measured_pace(contest, hub, moment), crowd = running_workers(hub)
-    if not (clearly_beats(job_time, pace) and pace <= SLOWEST_CONTESTED
-            and crowd > 1 and crowd * pace <= LONGEST_CLEARING
-            and ready(&hub.counts) >= SMALLEST_BACKLOG + crowd):
+    if crowd < 2 or ready(&hub.counts) < SMALLEST_BACKLOG + crowd:
         return False
-    contest.turn, contest.crowd_pace = CLEARING, pace
-    contest.next_look = moment + crowd * pace
-    return True
+    if (clearly_beats(job_time, pace) and pace <= SLOWEST_CONTESTED
+            and crowd * pace <= LONGEST_CLEARING):
+        contest.turn, contest.next_look = CLEARING, moment + crowd * pace
+    elif (crowd > SMALL_CROWD and pace > SLOWEST_BRISK_JOB
+          and hub.workers.get() == contest.workers and hub.searching.get() <= 1):  # it has formed
+        contest.turn, contest.next_look, contest.lulls = THINNING, moment + LONGEST_CLEARING, 0
+    contest.crowd_pace = pace
+    return contest.turn != CROWD
 
 
 cdef bint solo_goes_on(Contest* contest, Hub* hub, int64_t moment, bint is_soloist) noexcept:
@@ -74,7 +112,8 @@ cdef bint solo_goes_on(Contest* contest, Hub* hub, int64_t moment, bint is_soloi
     if not hub.sprinter.get():
         end_solo(contest, hub, moment)
         return False
-    if not is_soloist or moment < contest.next_look:
+    cdef bint is_clear = contest.turn == CLEARING and running_workers(hub) == 1
+    if not is_soloist or (moment < contest.next_look and not is_clear):
         return True
     cdef int64_t cpu = thread_cpu_time()
     if contest.turn == CLEARING:

@@ -19,8 +19,10 @@ cdef bint let_outcomes_gather(Hub* hub, int64_t backlog, int64_t deadline) noexc
     cdef int64_t job_time = hub.job_time.get()
     if job_time > SHORT_WAIT or backlog < SMALLEST_BACKLOG:
         return False
-    cdef int64_t pause = min(backlog * job_time // max(2 * running_workers(hub), 2),
-                             <int64_t>LONGEST_GATHERING)
+    cdef int64_t half = backlog * job_time // max(2 * running_workers(hub), 2)
+    cdef int64_t pause = min(half, <int64_t>LONGEST_GATHERING)
+    if not PARALLEL and running_workers(hub) <= 1:  # each visit stops all work
+        pause = max(pause, min(half // 4, <int64_t>UNFORCED_SLICE))
     if pause < NAP_OVERRUN or now() + 2 * pause > deadline:
         return False
     nap_detached(pause - NAP_OVERRUN)

@@ -5,6 +5,9 @@ cdef enum:
     SLICE = 600 * MICROSECOND
     UNFORCED_SLICE = 4 * MILLISECOND  # after 5, CPython takes the GIL from a job that keeps it
     SLICES_UNWATCHED = 3  # reading the CPU clock takes a system call
+    SHORTEST_WAKING = 400  # a system call; releasing a GIL that nobody waits for takes a tenth
+    MOST_SLICES_AWAKE = 16  # in case a thread that waits for the GIL does not show
+    BRISK_STRIDE = 4  # one that jobs which sleep never reach
     LONGEST_STRIDE = 32  # jobs between two looks at the clock
     STRIDE_TIME = 40 * MICROSECOND
     TINY_JOB = 1 * MICROSECOND  # below this, workers lose more to cache misses than they gain
@@ -19,7 +22,8 @@ cdef struct Pace:
     int64_t since_rest  # jobs run since the lanes were last empty
     int64_t checked_at, slice_began
     int64_t cpu_at_look
-    int slices_to_skip
+    int slices_to_skip, slices_awake
+    int64_t watched  # the sprinter, if any, for which it last stood by
 
 
 cdef object gil_is_enabled = getattr(sys, "_is_gil_enabled", None)
@@ -52,7 +56,7 @@ cdef void check_pace(Worker worker) noexcept:
     pace.checked_at, pace.allowance, pace.was_slow = moment, 0, slow
     pace.stride = pace.countdown = 1 if slow else min(pace.stride * 2, <int>LONGEST_STRIDE)
     update_hint(&worker.hub.job_time, job_time)
-    if PARALLEL and pace.stride >= 4:
+    if pace.stride >= BRISK_STRIDE:
         update_hint(&worker.hub.brisk, job_time)
     if not PARALLEL and worker.hub.last_to_run.get() != <intptr_t><PyObject*>worker:
         worker.hub.last_to_run.set(<intptr_t><PyObject*>worker)
@@ -73,29 +77,41 @@ cdef void check_pace(Worker worker) noexcept:
 
 cdef void end_slice(Worker worker, int64_t moment) noexcept:
     cdef Pace* pace = &worker.pace
-    cdef bint jobs_let_go = pace.took_turns and moment - pace.slice_began < UNFORCED_SLICE
+    cdef bint took_turns = pace.took_turns
+    cdef bint jobs_let_go = took_turns and moment - pace.slice_began < UNFORCED_SLICE
     pace.slice_began, pace.took_turns = moment, False
     forget_stream(worker)  # other lanes get their turn
     if PARALLEL and not gil_is_enabled():
         offer_cpu(worker, moment)
-        return
-    if jobs_let_go:
-        return
-    # A worker that mostly sleeps in its jobs has also been letting go of the GIL all along.
+    elif jobs_let_go:
+        if pace.stride >= BRISK_STRIDE and is_surplus(worker):
+            give_way(worker)
+    elif has_been_busy(pace) and runnable(worker.hub):
+        if not PARALLEL and not took_turns:
+            win_unopposed(worker, moment)
+        hand_off(worker)
+
+
+cdef inline bint has_been_busy(Pace* pace) noexcept:
+    """A worker that mostly sleeps in its jobs has been letting go of the GIL all along."""
     if pace.slices_to_skip:
         pace.slices_to_skip -= 1
-        return
+        return False
     cdef int64_t cpu = thread_cpu_time(), used = cpu - pace.cpu_at_look
     pace.cpu_at_look = cpu
-    if used < SLICE // 2:
-        pace.slices_to_skip = SLICES_UNWATCHED
-    elif runnable(worker.hub):
-        hand_off(worker)
+    pace.slices_to_skip = SLICES_UNWATCHED if used < SLICE // 2 else 0
+    return not pace.slices_to_skip
+
+
+cdef inline bint is_surplus(Worker worker) noexcept:
+    """It may also be counted beside workers that are blocked."""
+    return (worker.hub.brisk.get() and running_workers(worker.hub) > cpus.get()
+            and not is_sprinter(worker))
 
 
 cdef void offer_cpu(Worker worker, int64_t moment) noexcept:
     """Without a GIL, let a thread that waits for this CPU, or a stop-the-world pause, through."""
-    cdef bint may_be_surplus = worker.hub.brisk.get() and running_workers(worker.hub) > cpus.get()
+    cdef bint may_be_surplus = is_surplus(worker)
     with nogil:
         if may_be_surplus:
             yield_cpu()
@@ -103,15 +119,34 @@ cdef void offer_cpu(Worker worker, int64_t moment) noexcept:
             yield_unless_crowded(moment)
     cdef bint was_taken = now() - moment > SLICE // 2
     free_returned_objects()
-    if may_be_surplus and was_taken:  # and not merely counted beside workers that are blocked
+    if may_be_surplus and was_taken:
         give_way(worker)
+
+
+cdef bint offer_gil(bint in_earnest) noexcept:
+    """Release the GIL for a moment, and nap if `in_earnest` and a thread was waiting for it.
+
+    Returns whether one was. No API tells, but waking it makes the release take far longer.
+    """
+    cdef int64_t began = now()
+    cdef bint wanted
+    with nogil:
+        wanted = now() - began > SHORTEST_WAKING
+        if wanted and in_earnest:
+            nap(MICROSECOND)
+    return wanted
 
 
 cdef void hand_off(Worker worker) noexcept:
     """Release the GIL for long enough that a thread which waits for it really gets it."""
+    cdef Pace* pace = &worker.pace
     if worker.hub.searching.get() > worker.searching and not is_sprinter(worker):
         doze(worker)  # one worker waiting for the GIL is enough
-    else:
-        start_searching(worker)
+        return
+    start_searching(worker)
+    if pace.slices_awake == MOST_SLICES_AWAKE:
         nap_detached(MICROSECOND)
-        begin_slice(worker)
+        pace.slices_awake = 0
+    else:
+        pace.slices_awake = 0 if offer_gil(True) else pace.slices_awake + 1
+    begin_slice(worker)

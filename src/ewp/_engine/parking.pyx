@@ -142,6 +142,7 @@ cdef void line_wake_all(Line* line, Word* in_flight) noexcept nogil:
 # A guess, kept by ewp's own waits, that nobody holds the GIL. Asking for it while
 # it is held costs a sleep in the kernel, which is what a spin is there to avoid.
 cdef Word gil_seems_free
+cdef Word last_woken  # when a thread last came back from such a wait
 cdef Word cpus
 cdef Word crowded_until  # giving way has cost a whole time slice lately, so nobody does
 
@@ -152,6 +153,16 @@ cdef void yield_unless_crowded(int64_t moment) noexcept nogil:
         yield_cpu()
         if now() - moment > MILLISECOND:
             crowded_until.set(moment + CROWDED_TIME)
+
+
+cdef void queue_for_gil() noexcept nogil:
+    """Threads that are woken in a row would each find the GIL held, and have to be woken again."""
+    cdef int64_t moment = now(), end = moment + 2 * GIL_GRACE
+    cdef bint in_a_row = moment - last_woken.get() < SHORT_WAIT
+    last_woken.set(moment)
+    while in_a_row and moment < end and not gil_seems_free.swap_if(True, False):
+        yield_unless_crowded(moment)
+        moment = now()
 
 
 cdef bint spin(Condition condition, void* subject, int64_t pause) noexcept nogil:

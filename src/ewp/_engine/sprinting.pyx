@@ -39,6 +39,7 @@ cdef int64_t pace_to_expect(Worker worker) noexcept nogil:
     """How often a job must end for this worker to be of no use. 0: it is needed."""
     cdef Hub* hub = worker.hub
     cdef int64_t sprinter = hub.sprinter.get()
+    worker.pace.watched = sprinter
     if hub.attention.get() or sprinter == <intptr_t><PyObject*>worker:
         return 0
     if sprinter:
@@ -78,7 +79,7 @@ cdef bint stand_by(Worker worker) noexcept nogil:
 
 cdef inline void end_stand_by(Worker worker, bint let_down) noexcept:
     if let_down:
-        worker.hub.sprinter.clear_bits(-1)
+        worker.hub.sprinter.swap_if(worker.pace.watched, 0)  # another may have begun since
         worker.hub.brisk.set(0)
     begin_slice(worker)
 

@@ -75,6 +75,8 @@ cdef bint park_detached(Parker* parker, int64_t deadline) noexcept:
     with nogil:
         gil_seems_free.set(True)
         woken = park(parker, deadline)
+        if woken and not PARALLEL:
+            queue_for_gil()
     gil_seems_free.set(False)
     return woken
 

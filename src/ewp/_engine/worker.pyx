@@ -99,7 +99,7 @@ cdef int work(Worker worker) except -1:
     cdef Took took
     cdef bint once = worker.poison is not None
     role().worker = <PyObject*>worker
-    if PARALLEL and worker.searching:
+    if worker.searching and pace_to_expect(worker):
         wait_until_needed(worker)
     begin_slice(worker)
     while not worker.retired.get():
