@@ -231,6 +231,24 @@ class TestRemote:
         assert isinstance(future.exception(PATIENCE), LeaseLost)
         assert not fn.calls
 
+    def test_a_lease_lost_at_once_stops_the_call(
+        self, wrapper, server, call, scripted, monkeypatch
+    ):
+        monkeypatch.setattr(FakeLease, "on_lost", lambda _lease, callback: callback())
+        with pytest.raises(LeaseLost):
+            call(wrapper("a", locker=server)(fn := scripted("never")))
+        assert not fn.calls
+
+    def test_only_a_running_job_watches_its_lease(self, wrapper, server, timed_pool, monkeypatch):
+        watchers = []
+        monkeypatch.setattr(FakeLease, "on_lost", watchers.append)
+        timed_pool.pause()
+        future = timed_pool.submit(wrapper("a", locker=server)(len), watchers)
+        assert server.held()
+        assert not watchers
+        timed_pool.resume()
+        assert future.result(PATIENCE) == 1
+
     def test_the_lease_lasts_until_a_late_call_returns(
         self, wrapper, server, timed_pool, clock, gate, stuck
     ):

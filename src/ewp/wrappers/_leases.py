@@ -39,10 +39,15 @@ class Claim:
             yield _poll_wait(refusals)
 
     def guarded(self, call: Call) -> Scope:
-        """The call, as a step that fails as soon as the lease is lost."""
+        """The call, as a step that fails if the lease is lost before or during it."""
         scope, lease, name = call.within(None), self._lease(), call.name
         assert lease is not None
-        lease.on_lost(lambda: scope.expire(LeaseLost(f"{name} lost the lease on its key")))
+
+        def stop() -> None:
+            scope.expire(LeaseLost(f"{name} lost the lease on its key"))
+
+        # Not while it is queued: a locker may have to poll for each lease that is watched.
+        self._job.before_call(lambda: lease.on_lost(stop))
         return scope
 
     def keep(self, seconds: float) -> None:
