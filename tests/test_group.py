@@ -134,15 +134,18 @@ def test_a_job_that_raises_cancellederror_unasked_is_a_failure(pool):
         group.submit(throw, CancelledError())
 
 
-@pytest.mark.parametrize("how", ["terminate", "timeout", "stop_on"])
+@pytest.mark.parametrize("how", ["terminate", "timeout", "stop_on", "cancel_futures"])
 def test_jobs_that_the_pool_gave_up_do_not_pass_for_done(make_pool, clock, how):
     stop = ewp.CancelToken()
     pool = make_pool(1, clock=clock, stop_on=stop, shutdown_timeout=60)
     with pytest.raises(CancelledError, match="pool was stopped"), pool.group() as group:
-        eventually(group.submit(until_stopped).running)
+        eventually((running := group.submit(until_stopped)).running)
         group.submit(noop)
         if how == "terminate":
             pool.terminate()
+        elif how == "cancel_futures":
+            pool.shutdown(wait=False, cancel_futures=True)
+            running.interrupt()
         elif how == "timeout":
             pool.shutdown(timeout=0)
         else:

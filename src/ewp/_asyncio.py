@@ -232,8 +232,7 @@ async def shutdown(
         timeout = supervisor.shutdown_timeout
     began = perf_counter()
     if cancel_futures:
-        supervisor.engine.close()
-        supervisor.engine.cancel_all(False, supervisor.unclaimed)
+        supervisor.cancel_queued(supervisor.unclaimed)
     supervisor.close()
     try:  # the spare thread only waits, so it never holds leftovers that nobody will take
         await outcome_of(stand_in(supervisor.wait, timeout))
@@ -246,7 +245,7 @@ async def shutdown(
 
 async def leave(supervisor: Supervisor, error: BaseException | None) -> None:
     """The end of an `async with` block. Under asyncio, Ctrl-C arrives as a cancellation."""
-    if isinstance(error, KeyboardInterrupt | asyncio.CancelledError):
+    if isinstance(error, asyncio.CancelledError) or supervisor.is_stopped_by(error):
         supervisor.interrupt()
         return
     try:

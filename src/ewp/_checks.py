@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ContextDecorator
 from functools import partial
 from operator import index
 from types import FunctionType, MethodType
@@ -61,6 +62,13 @@ def plain_function(value: object, name: str, *, optional: bool = False) -> None:
     function(value, name, optional=optional)
     if value is not None and _code_flags(value) & (_GENERATOR | _COROUTINE | _ASYNC_GENERATOR):
         raise TypeError(f"{name} must be a plain function, not a generator or `async def` function")
+
+
+def context_maker(value: object, name: str) -> None:
+    """What a `@contextmanager` function returns is callable too, as a decorator."""
+    plain_function(value, name, optional=True)
+    if isinstance(value, ContextDecorator):
+        raise TypeError(f"{name} must return a context manager, and not be one")
 
 
 def is_generator_function(value: object) -> bool:

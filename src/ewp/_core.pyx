@@ -6,7 +6,7 @@
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from cpython.object cimport PyObject, PyTypeObject, ternaryfunc, traverseproc, visitproc
+from cpython.object cimport PyObject, PyTypeObject, traverseproc, visitproc
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from cpython.version cimport PY_VERSION_HEX
 from libc.stdint cimport int64_t, intptr_t, uint64_t, uintptr_t
@@ -70,7 +70,7 @@ include "_engine/hooks.pyx"
 include "_engine/task.pyx"
 include "_engine/endings.pyx"
 include "_engine/direct.pyx"
-include "_engine/duplicates.pyx"
+include "_engine/late.pyx"
 include "_engine/index.pyx"
 include "_engine/keys.pyx"
 include "_engine/stream.pyx"

@@ -113,8 +113,7 @@ class Group:
         if future not in self._pending:
             return
         if future.cancelled():
-            supervisor = self._pool._supervisor
-            if not self._cancelled and (supervisor.terminated or supervisor.timed_out):
+            if not self._cancelled and self._pool._supervisor.drops_jobs:
                 self._cut_short = True
         elif self._cancelled and isinstance(future._exception, CancelledError):
             future.exception()  # not to be logged: it saw another job cancelled ahead of itself

@@ -16,7 +16,7 @@ class Leftovers:
 
     def __init__(self, unstarted: Iterable[Job] = (), running: Iterable[Job] = ()) -> None:
         self.unstarted = list(unstarted)
-        """Cancelled while queued or waiting. One that was in a backoff has had attempts."""
+        """Cancelled while queued or waiting. One between attempts or steps has `started`."""
         self.running = list(running)
         """Still on a thread, and may yet finish."""
 

@@ -6,7 +6,7 @@ import itertools
 from concurrent.futures import Executor
 from functools import cache
 
-from ewp import _checks
+from ewp import _checks, _process
 from ewp._core import CancelToken, Clock, Intake, as_seconds, specialize, start_map
 from ewp._errors import ShutdownTimeout
 from ewp._supervisor import Supervisor
@@ -59,6 +59,7 @@ class Pool(Intake, Executor):
     """
 
     __module__ = "ewp"
+    _undone: Leftovers | None = None  # by the last shutdown, if that timed out
 
     def __init__(
         self,
@@ -80,7 +81,7 @@ class Pool(Intake, Executor):
             capacity = _checks.count(capacity, "capacity", 1, _checks.LARGEST_CAPACITY)
         interval = _checks.positive_seconds(control_interval, "control_interval")
         _checks.plain_function(on_error, "on_error", optional=True)
-        _checks.plain_function(worker_context, "worker_context", optional=True)
+        _checks.context_maker(worker_context, "worker_context")
         _checks.optional_instance(stop_on, "stop_on", CancelToken)
         _checks.optional_instance(name, "name", str)
         _checks.optional_instance(clock, "clock", Clock)
@@ -106,6 +107,11 @@ class Pool(Intake, Executor):
     def name(self) -> str:
         """The name that was given, or else a numbered one."""
         return self._supervisor.name
+
+    @property
+    def closed(self) -> bool:
+        """Whether a shutdown, or the exit of the process, is under way or over."""
+        return self._supervisor.engine.closed or _process.draining
 
     @property
     def _max_workers(self) -> int:  # libraries read this from any executor
@@ -216,6 +222,7 @@ class Pool(Intake, Executor):
         """
         seconds = _checks.optional_seconds(timeout, "timeout")
         leftovers = self._supervisor.shutdown(wait, cancel_futures, seconds)
+        self._undone = leftovers if self._supervisor.timed_out else None
         self._supervisor.timed_out = False  # the caller has been told
         return leftovers
 
@@ -248,12 +255,13 @@ class Pool(Intake, Executor):
         traceback: TracebackType | None,
     ) -> None:
         supervisor = self._supervisor
-        if isinstance(error, KeyboardInterrupt):
+        if supervisor.is_stopped_by(error):
             supervisor.interrupt()
             return
-        leftovers = supervisor.shutdown(wait=True, cancel_futures=False, timeout=None)
-        if supervisor.timed_out and leftovers:
-            raise ShutdownTimeout(leftovers)
+        self._undone = None
+        self.shutdown(wait=True)  # a subclass's may not return the leftovers
+        if self._undone:
+            raise ShutdownTimeout(self._undone)
 
     async def __aenter__(self) -> Self:
         return self

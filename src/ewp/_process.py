@@ -25,14 +25,14 @@ _EXECUTOR_THREADS = {
 
 exiting = False
 _interrupted = False
-_screening = False
+draining = False
 _exited = False
 _supervisors: dict[weakref.ref[Supervisor], None] = {}
 
 
 def register(supervisor: Supervisor) -> None:
     _supervisors[weakref.ref(supervisor, _supervisors.pop)] = None
-    if _screening:
+    if draining:
         supervisor.engine.refuse_daemons()
     if _exited:  # nothing would wait for its jobs
         supervisor.close()
@@ -71,6 +71,14 @@ def _is_overdue(supervisor: Supervisor, began: float) -> bool:
     return timeout is not None and perf_counter() - began >= timeout
 
 
+def _waits_for_a_test(supervisor: Supervisor) -> bool:
+    """Its manual clock has nobody left to advance it."""
+    if not supervisor.engine.clock.manual:
+        return False
+    counts = supervisor.engine.counts()
+    return 0 < counts["waiting"] == counts["pushed"] - counts["processed"]
+
+
 def _catch_up() -> None:
     """Wait for as many jobs as have been accepted, since other threads may go on adding more."""
     began, accepted = perf_counter(), _accepted()
@@ -87,8 +95,8 @@ def _catch_up() -> None:
 
 def _drain() -> None:
     """Finish all accepted jobs. Pools stay open, as one pool's jobs may feed another."""
-    global _screening
-    _screening = True
+    global draining
+    draining = True
     for supervisor in _living():
         supervisor.engine.refuse_daemons()  # or one of them could keep it busy for ever
         supervisor.stop_schedules()
@@ -97,7 +105,8 @@ def _drain() -> None:
         for supervisor in busy:
             supervisor.stop_schedules()
             supervisor.engine.resume()
-            if _is_overdue(supervisor, busy_since.setdefault(supervisor, perf_counter())):
+            began = busy_since.setdefault(supervisor, perf_counter())
+            if _is_overdue(supervisor, began) or _waits_for_a_test(supervisor):
                 supervisor.give_up()
         busy[0].engine.join(_POLL_INTERVAL, True)
     for callback in after_jobs:
@@ -165,8 +174,8 @@ def _at_exit() -> None:
 
 
 def _after_fork() -> None:
-    global exiting, _interrupted, _screening, _exited
-    exiting = _interrupted = _screening = _exited = False
+    global exiting, _interrupted, draining, _exited
+    exiting = _interrupted = draining = _exited = False
     _core.after_fork()
     for supervisor in _living():
         supervisor.after_fork()

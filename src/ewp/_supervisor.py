@@ -51,6 +51,7 @@ class Supervisor:
         self.shutdown_timeout = shutdown_timeout
         self.terminated = False
         self.timed_out = False
+        self.drops_jobs = False
         self.on_error = on_error
         self.schedules: dict[Schedule, None] = {}
         self.on_close: list[Callable[[], object]] = []
@@ -178,8 +179,7 @@ class Supervisor:
         leftovers = Leftovers()
         try:
             if cancel_futures:
-                engine.close()
-                leftovers = Leftovers(*engine.cancel_all(False))
+                leftovers = self.cancel_queued()
             self.close()
             if not self.terminated and (not wait or engine.inside):
                 self.terminate_after(timeout)
@@ -194,8 +194,17 @@ class Supervisor:
             raise
         return self._with_unclaimed(leftovers)
 
+    def cancel_queued(self, unclaimed: list[list[Job]] | None = None) -> Leftovers:
+        self.drops_jobs = True
+        self.engine.close()
+        return Leftovers(*self.engine.cancel_all(False, unclaimed))
+
     def terminate(self) -> Leftovers:
         return self._with_unclaimed(self._terminate([]))
+
+    def is_stopped_by(self, error: BaseException | None) -> bool:
+        """Whether a `with` block that ends so must not wait. Nobody is left to advance a clock."""
+        return isinstance(error, BaseException if self.engine.clock.manual else KeyboardInterrupt)
 
     def interrupt(self) -> None:
         """After Ctrl-C: nothing more starts, but exit still waits for what is running."""
@@ -216,6 +225,7 @@ class Supervisor:
         return leftovers
 
     def _cancel_everything(self, unclaimed: list[list[Job]] | None = None) -> Leftovers:
+        self.drops_jobs = True
         self.engine.close(True)
         leftovers = Leftovers(*self.engine.cancel_all(True, unclaimed))
         self.close(seal=True)  # again, as the idle workers can now go

@@ -116,6 +116,23 @@ def test_a_job_that_returns_a_coroutine_fails(pool):
         pool.submit(fetch).result()
 
 
+def test_a_generator_that_nobody_gets_is_a_failure(make_pool):
+    def numbers(start=1):
+        yield start
+
+    async def later():
+        yield 1
+
+    errors = []
+    pool = make_pool(1, on_error=lambda error, _job: errors.append(str(error)))
+    pool.enqueue(numbers)
+    pool.enqueue(numbers, 2)
+    pool.enqueue(later)
+    assert list(pool.submit(numbers).result()) == [1]
+    assert pool.join(PATIENCE)
+    assert [error.split()[4] for error in errors] == ["generator", "generator", "async_generator"]
+
+
 class Payload:
     def method(self):
         pass

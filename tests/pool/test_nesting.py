@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import as_completed, wait
+from contextlib import contextmanager, nullcontext
 
 import pytest
 
@@ -125,3 +126,22 @@ def test_a_job_can_shut_its_pool_down_but_not_join_it(pool):
         pool.submit(pool.join).result(PATIENCE)
     assert not pool.submit(pool.shutdown).result(PATIENCE)
     assert not pool.try_enqueue(noop)
+
+
+@pytest.mark.parametrize("way", ["submit", "map"])
+def test_a_child_never_gets_the_resource_that_its_parent_is_using(make_pool, way):
+    pool = make_pool(1, worker_context=lambda: nullcontext(object()))
+
+    def resources(depth):
+        if not depth:
+            return [ewp.current_job().resource]
+        if way == "map":
+            return [ewp.current_job().resource, *next(pool.map(resources, [depth - 1]))]
+        return [ewp.current_job().resource, *pool.submit(resources, depth - 1).result()]
+
+    assert len(set(pool.submit(resources, 3).result(PATIENCE))) == 4
+
+
+def test_a_worker_context_that_was_called_already_is_refused():
+    with pytest.raises(TypeError, match="worker_context must return"):
+        ewp.Pool(worker_context=contextmanager(lambda: (yield))())

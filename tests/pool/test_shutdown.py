@@ -7,11 +7,12 @@ import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor, wait
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import ewp
-from support import PATIENCE, eventually, identity, noop, occupy, run_script
+from support import PATIENCE, eventually, identity, noop, occupy, run_script, throw
 
 
 def calls(jobs):
@@ -244,3 +245,55 @@ def test_a_stopped_pool_leaves_no_timer(make_pool, clock, gate):
     gate.set()
     pool.shutdown()
     assert clock.pending == 0
+
+
+def test_leftovers_tell_what_has_begun_and_what_is_due_and_can_be_pickled(make_pool, clock, gate):
+    pool, due = make_pool(1, clock=clock), datetime.now(UTC) + timedelta(days=1)
+    pool.enqueue(ewp.retry(backoff=60)(throw), OSError())
+    eventually(lambda: pool.stats().waiting)
+    occupy(pool, gate, 1)
+    pool.submit_at(due, identity, value=1)
+    pool.enqueue(noop)
+    leftovers = pool.terminate()
+    assert [job.started for job in leftovers.running] == [True]
+    jobs = {job.name: job for job in leftovers.unstarted}
+    assert {name: job.started for name, job in jobs.items()} == {
+        "throw": True,
+        "identity": False,
+        "noop": False,
+    }
+    error = ewp.ShutdownTimeout(ewp.Leftovers([jobs["identity"], jobs["noop"]]))
+    delayed, plain = pickle.loads(pickle.dumps(error)).leftovers.unstarted
+    assert calls([delayed, plain]) == [(identity, (), {"value": 1}), (noop, (), {})]
+    assert abs(delayed.due - due) < timedelta(milliseconds=1)
+    assert plain.due is None
+
+
+def test_a_job_that_submits_itself_can_see_the_shutdown():
+    def poll():
+        if not pool.closed:
+            pool.submit_after(0.001, poll)
+
+    with ewp.Pool() as pool:
+        pool.enqueue(poll)
+        eventually(lambda: pool.stats().completed > 1)
+        assert not pool.closed
+    assert pool.closed
+
+
+def test_a_failing_test_does_not_wait_for_its_manual_clock(clock):
+    with pytest.raises(KeyError), ewp.Pool(clock=clock) as pool:
+        future = pool.submit_after(60, noop)
+        raise KeyError
+    assert future.cancelled()
+
+
+def test_leaving_the_block_calls_the_shutdown_of_a_subclass(gate):
+    class Own(ewp.Pool):
+        def shutdown(self, wait=True):
+            super().shutdown(wait, timeout=0)
+
+    with pytest.raises(ewp.ShutdownTimeout) as caught, Own(1) as pool:
+        occupy(pool, gate, 1)
+    gate.set()
+    assert len(caught.value.leftovers.running) == 1

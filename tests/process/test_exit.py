@@ -214,3 +214,26 @@ def test_workers_leave_their_contexts_and_unread_failures_are_logged(start_pool)
     """)
     assert child.finish(quiet=False) == ["closed"]
     assert child.errors.count("ZeroDivisionError") == 1
+
+
+def test_a_job_that_submits_itself_can_see_the_exit(start):
+    script = """
+        import ewp
+        pool, began = ewp.Pool(), threading.Event()
+        def poll():
+            began.set()
+            say("last") if pool.closed else pool.enqueue(poll)
+        pool.enqueue(poll)
+        began.wait()
+    """
+    assert start(script).finish() == ["last"]
+
+
+def test_exit_does_not_wait_for_a_manual_clock(start):
+    script = """
+        import ewp.testing
+        pool = ewp.Pool(clock=ewp.testing.ManualClock())
+        pool.submit_after(60, say, "never")
+        pool.submit(say, "now").result()
+    """
+    assert start(script).finish(quiet=False) == ["now"]

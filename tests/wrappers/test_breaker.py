@@ -131,3 +131,16 @@ def test_a_child_that_outlives_a_failed_probe_counts_by_itself(pool, outcome, cl
     clock.advance(31)
     assert type(children[0].exception(PATIENCE)) is KeyError
     assert outcome(breaker(identity), 1) is CircuitOpen
+
+
+def test_an_open_circuit_names_its_cause(call):
+    fn = ewp.retry(backoff=0)(circuit_breaker(1)(throw))
+    with pytest.raises(CircuitOpen, match="after OSError: no route"):
+        call(fn, OSError("no route"))
+
+
+def test_a_cooldown_does_not_reach_into_another_clock(outcome):
+    breaker = circuit_breaker(1)
+    with pytest.raises(OSError):
+        breaker(throw)(OSError())
+    assert outcome(breaker(identity), 1) == 1

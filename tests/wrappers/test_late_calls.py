@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import functools
 import threading
 import weakref
 
@@ -192,4 +193,81 @@ def test_no_thread_is_lent_to_a_call_that_was_left_behind(timed_pool, clock, stu
     stuck.arrived()
     go.set()
     assert not waited.result(PATIENCE)
-    assert timed_pool.stats().workers == 1
+    eventually(lambda: (timed_pool.stats().workers, timed_pool.stats().abandoned_workers) == (1, 0))
+
+
+def decorated(fn):
+    return functools.wraps(fn)(lambda: fn())
+
+
+def test_late_direct_calls_are_bounded_as_late_jobs_are(timed_pool, clock, gate, stuck):
+    fn = timeout(1)(stuck)
+    futures = [timed_pool.submit(plainly_decorated(fn)) for _ in range(5)]
+    for future in futures[:2]:
+        stuck.arrived()
+        clock.advance(1)
+        assert isinstance(future.exception(PATIENCE), JobTimeout)
+    eventually(lambda: timed_pool.stats().abandoned_workers == 2)
+    assert (timed_pool.stats().workers, timed_pool.stats().queued) == (0, 3)
+    gate.set()
+    assert [future.result(PATIENCE) for future in futures[2:]] == ["late"] * 3
+
+
+def test_a_late_direct_call_keeps_the_resource_to_itself(make_pool, clock, gate, stuck):
+    closed = []
+
+    @contextlib.contextmanager
+    def connect():
+        yield (resource := object())
+        closed.append(resource)
+
+    pool = make_pool(1, clock=clock, worker_context=connect)
+    fn = timeout(1)(stuck)
+    future = pool.submit(plainly_decorated(fn))
+    in_use = stuck.arrived().resource
+    clock.advance(1)
+    assert isinstance(future.exception(PATIENCE), JobTimeout)
+    assert pool.submit(lambda: ewp.current_job().resource).result(PATIENCE) is not in_use
+    assert [job.fn for job in pool.shutdown().running] == [fn]
+    assert in_use not in closed
+    gate.set()
+    eventually(lambda: in_use in closed)
+
+
+@pytest.mark.parametrize("outer", [identity, timeout(1), timeout(60), decorated])
+def test_a_key_is_held_through_a_decorator_until_the_late_call_returns(
+    make_pool, clock, gate, stuck, outer
+):
+    pool, locker = make_pool(clock=clock), ewp.MemoryLocker()
+    fn = ewp.no_overlap(locker=locker)(outer(decorated(timeout(1)(stuck))))
+    future = pool.submit(fn)
+    stuck.arrived()
+    clock.advance(1)
+    assert isinstance(future.exception(PATIENCE), JobTimeout)
+    eventually(lambda: pool.stats().abandoned_workers == 1)
+    assert len(locker) == 1
+    gate.set()
+    eventually(lambda: len(locker) == 0)
+
+
+def test_a_retry_waits_through_a_decorator_for_the_late_call(
+    timed_pool, clock, gate, stuck, settle
+):
+    future = timed_pool.submit(retry(backoff=0)(decorated(timeout(1)(stuck))))
+    stuck.arrived()
+    clock.advance(1)
+    settle(timed_pool, 1)
+    assert stuck.jobs.empty()
+    gate.set()
+    assert future.result(PATIENCE) == "late"
+
+
+def test_a_chain_goes_on_past_a_late_call_that_its_step_gave_up_on(timed_pool, clock, stuck):
+    def step():
+        with contextlib.suppress(JobTimeout):
+            timeout(1)(stuck)()
+
+    future = timed_pool.submit(ewp.chain(step, lambda: "next"))
+    stuck.arrived()
+    clock.advance(1)
+    assert future.result(PATIENCE) == "next"

@@ -10,6 +10,7 @@ import threading
 import weakref
 from datetime import datetime
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -46,6 +47,56 @@ def test_a_function_keeps_its_face(wrapper):
 
 def test_a_decorated_function_pickles_by_name():
     assert pickle.loads(pickle.dumps(documented)) is documented
+
+
+def test_a_copy_by_value_keeps_its_wrappers(call):
+    cloudpickle = pytest.importorskip("cloudpickle")
+    fn = retry(backoff=0)(lambda: 10 // (ewp.current_job().attempt - 1))
+    assert call(pickle.loads(cloudpickle.dumps(fn))) == 10
+
+
+@each_wrapper
+def test_it_is_a_function_to_those_who_ask(wrapper):
+    class Thing:
+        @wrapper
+        def method(self, value):
+            pass
+
+    assert inspect.isfunction(Thing.method)
+    with mock.patch.object(Thing, "method", autospec=True) as method:
+        (thing := Thing()).method(1)
+        with pytest.raises(TypeError):
+            thing.method()
+    method.assert_called_once_with(thing, value=1)
+
+
+def test_the_job_shows_the_function_that_was_called(call):
+    fn = retry()(lambda: ewp.current_job().fn)
+    assert call(fn) is fn
+
+
+def test_endless_recursion_is_an_error(call):
+    fn = ewp.priority(ewp.Priority.HIGH)(lambda: fn())
+    with pytest.raises(RecursionError):
+        call(fn)
+
+
+@pytest.mark.parametrize("kind", [staticmethod, classmethod])
+def test_a_wrapper_goes_below_the_kind_of_method(kind):
+    with pytest.raises(TypeError, match=f"`@{kind.__name__}`"):
+        retry()(kind(identity))
+
+
+def test_an_unhashable_callable_is_its_own_key(call):
+    class Unhashable:
+        __hash__ = None
+
+        def __call__(self):
+            with pytest.raises(ewp.Duplicate):
+                ewp.unique()(self)()
+            return "done"
+
+    assert call(ewp.unique()(Unhashable())) == "done"
 
 
 @each_wrapper

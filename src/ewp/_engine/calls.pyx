@@ -49,8 +49,8 @@ cdef inline void discard(Packed* packed) noexcept:
 
 cdef str name_of(object fn):
     """A label for logs. Never a repr, which may show arguments, be huge, or raise."""
-    while type(fn) is partial_type:
-        fn = fn.func
+    while type(fn) is partial_type or type(fn) is Wrapped:
+        fn = fn.func if type(fn) is partial_type else (<Wrapped>fn).fn
     try:
         name = fn.__qualname__
     except Exception:
@@ -144,6 +144,8 @@ cdef class Job(Call):
 
     cdef public Py_ssize_t attempt
     cdef readonly object resource
+    cdef readonly bint started  # whether a call has been made for it
+    cdef double due_at  # seconds since the epoch, or 0 if it was not delayed
     cdef CancelToken own_token  # made on first use
     cdef object duplicate  # a weak reference to the Duplicate that discards it
     cdef bint interrupted
@@ -151,6 +153,15 @@ cdef class Job(Call):
 
     def __cinit__(self):
         self.attempt = 1
+
+    @property
+    def due(self):
+        """The moment for which the job was delayed, or None."""
+        return moment_at(self.due_at) if self.due_at else None
+
+    def __reduce__(self):
+        return _restore_job, (self.fn, self.args, self.keywords, self.attempt, self.started,
+                              self.due_at)
 
     @property
     def token(self):
@@ -187,6 +198,12 @@ cdef class Job(Call):
             return self.interrupted or (
                 self.own_token is not None and not self.timed_out and self.own_token.has_fired()
             )
+
+
+def _restore_job(fn, tuple args not None, dict keywords, attempt, started, due_at):
+    cdef Job job = job_for(fn, args)
+    job.keywords, job.attempt, job.started, job.due_at = keywords, attempt, started, due_at
+    return job
 
 
 cdef Job job_from(Packed* packed):

@@ -48,6 +48,10 @@ cpdef double timestamp_of(object when) except? -1:
     return -1e12 if year < 1971 else 1e12 if year > 2999 else when.timestamp()
 
 
+cdef object moment_at(double timestamp):
+    return datetime_class().fromtimestamp(timestamp, datetime_module.UTC)
+
+
 cdef inline bint is_before(Alarm* one, Alarm* other) noexcept:
     return one.when < other.when or (one.when == other.when and one.order < other.order)
 
@@ -59,7 +63,7 @@ cdef class Clock:
     cdef Alarm* heap
     cdef Py_ssize_t size, allocated
     cdef int64_t orders
-    cdef bint manual
+    cdef readonly bint manual
     cdef Word manual_time, manual_end, advancer
     cdef double manual_epoch  # the wall time at which a manual clock read 0
     cdef bint served  # the thread is running

@@ -1,10 +1,12 @@
 # Calling a wrapped function outside a pool: the same steps, with waits that block.
 
-cdef object call_directly(Wrapped wrapped, tuple args, dict keywords):
-    cdef Task task = Task.__new__(Task)
+cdef enum:
+    MOST_DECORATORS = 1000  # `__wrapped__` can lead in a circle
+
+
+cdef object call_directly(Task task):
     cdef ThreadRole* me = role()
     cdef Need need
-    task.fn, task.args, task.keywords = wrapped, args, keywords
     task.clock = real_clock
     task.step = task
     if me.task or me.worker:
@@ -25,12 +27,14 @@ cdef object call_directly(Wrapped wrapped, tuple args, dict keywords):
         if task.unlink is not None:
             unlink, task.unlink = task.unlink, None
             unlink()
+    if task.patron is not None or task.caller is not None:
+        leave_late_call(task)
     raise_deferred()
     if need == TO_ABORT:
         raise CancelledError("the job was told to stop")
     if error is not None:
-        if is_discarded_by(task, error):
-            discard_decorator_too(wrapped, error)
+        if is_discarded_by(task, error) and (decorator := decorating_job(task)) is not None:
+            adopt_duplicate(decorator, error)
         raise_as_it_is(error)
     return value
 
@@ -51,6 +55,21 @@ cdef int inherit(Task task, ThreadRole* me) except -1:
             return 0  # steps that deal with a timeout are not under it
     task.outer = outer
     return 0
+
+
+cdef Job decorating_job(Task task):
+    """The job around this direct call, if its function is only a decorator of the one called."""
+    cdef ThreadRole* me = role()
+    cdef Job job = running_job()
+    if job is None or (me.task and me.task != me.calling):
+        return None
+    wrapped = wrapped_in(<PyObject*>task.fn)
+    fn = <object>me.callee if me.task else job.fn
+    for _ in range(MOST_DECORATORS):
+        if fn is None or wrapped_in(<PyObject*>fn) is wrapped:
+            return None if fn is None else job
+        fn = fn.func if type(fn) is partial_type else getattr(fn, "__wrapped__", None)
+    return None
 
 
 cdef bint is_left_behind(Task task) noexcept:
@@ -98,7 +117,7 @@ cdef int block(Task task) except -1:
 
 
 cdef bint call_here(Task task, Call call) except -1:
-    if task.calls or task.scopes:
+    if task.started or task.scopes:
         link_to_outer(task)
     # Only another thread's call can be left behind on time.
     cdef bint aside = task.scopes and earliest_limit(task) != NEVER

@@ -234,7 +234,7 @@ cdef class Engine:
         threads = [
             (<Worker>worker).thread for worker in list(self.roster)
             if (<Worker>worker).birth == ENROLLED and not (<Worker>worker).is_stray()
-            and (<Worker>worker).retired.get() == departed
+            and not (<Worker>worker).late_calls and (<Worker>worker).retired.get() == departed
         ]
         return threads + list(self.departed) if departed else threads
 

@@ -70,6 +70,22 @@ cdef void report(object host, object error, Job job) noexcept:
             raise  # to sys.unraisablehook
 
 
+cdef int adopt_duplicate(Job job, object error) except -1:
+    """Only a job's own steps discard it. Any other Duplicate has cut its function short."""
+    reference = weakref.ref(error)  # its traceback leads back to the job
+    with cython.critical_section(job):
+        job.duplicate = reference
+    return 0
+
+
+cdef bint is_discarded_by(Job job, object error) noexcept:
+    if job is None or not isinstance(error, Duplicate):
+        return False
+    with cython.critical_section(job):
+        reference = job.duplicate
+    return reference is not None and reference() is error
+
+
 cdef Ending judge(Engine engine, object error, Job job) noexcept:
     """How a job that raised `error` has ended."""
     if engine.drop_in:
@@ -102,14 +118,23 @@ cdef Failure record_failure(Engine engine, object error, Job job, Ending ending,
     return out_of_memory
 
 
-cdef object coroutine_error(object coroutine):
-    """The error for a job that returned a coroutine. Never raises."""
+cdef inline bint is_left_undone(PyObject* result, bint has_reader) noexcept:
+    """A coroutine has done none of its work yet, and neither has a generator that nobody gets."""
+    return result != <PyObject*>None and (PyCoro_CheckExact(result) or not has_reader and (
+        PyGen_Check(<object>result) or PyAsyncGen_CheckExact(result)
+    ))
+
+
+cdef object undone_error(object result):
+    """Never raises."""
     try:
-        coroutine.close()
-        outcome = TypeError(
-            f"the job returned the coroutine {coroutine.__qualname__}(), which a thread pool "
-            "cannot await; submit a function that calls asyncio.run() instead"
-        )
+        if PyCoro_CheckExact(<PyObject*>result):
+            result.close()
+            why = "a thread pool cannot await; submit a function that calls asyncio.run() instead"
+        else:
+            why = "nobody will iterate; enqueue a function that does"
+        kind = type(result).__name__
+        outcome = TypeError(f"the job returned the {kind} {result.__qualname__}(), which {why}")
     except BaseException as error:
         outcome = error
     return outcome

@@ -96,7 +96,7 @@ cdef inline void run(Worker worker, Frame* frame, bint bare) noexcept:
     if not bare and frame.kind == TICKET and not frame.outer:
         result = run_further_items(worker, frame, result)
     pop_frame(worker, frame)
-    if unlikely(not result or PyCoro_CheckExact(result)):
+    if unlikely(not result or is_left_undone(result, not bare and frame.owner != NULL)):
         result = mishap(worker, frame, result, &ending)
     if unlikely(hub.attention.get() & FORKED):
         return  # the job forked, and this is the child: its ending belongs to the parent
@@ -124,13 +124,13 @@ cdef inline void run(Worker worker, Frame* frame, bint bare) noexcept:
 
 
 cdef PyObject* mishap(Worker worker, Frame* frame, PyObject* result, Ending* ending) noexcept:
-    """The outcome of a job that was poisoned, raised, or returned a coroutine."""
+    """The outcome of a job that was poisoned, raised, or left its work undone."""
     cdef Engine engine = worker.engine
     cdef Job job = None
     if result and engine.drop_in:
         return result
     if result:
-        error = coroutine_error(checked(result))
+        error = undone_error(checked(result))
     elif PyErr_Occurred():
         error = caught()
     else:
@@ -158,12 +158,16 @@ cdef Packed* repack(Frame* frame) noexcept:
 
 
 cdef Job job_taking(Packed* packed):
+    """For a job that is running."""
+    cdef Job job
     if not packed:
         raise MemoryError
     try:
-        return job_from(packed)
+        job = job_from(packed)
     finally:
         discard(packed)
+    job.started = True
+    return job
 
 
 cdef Job job_of(Worker worker, Frame* frame):
@@ -236,6 +240,8 @@ cdef list running_jobs(Engine engine, PyObject* owner, bint interrupt, bint stra
                 job_taking(sightings[index].packed)
             )
             jobs.append(job)
+        if not owner:
+            jobs.extend(worker.late_calls.copy())
     return jobs
 
 

@@ -117,7 +117,7 @@ cdef inline object accept(Engine engine, PyObject** args, Py_ssize_t nargs, PyOb
     if unlikely(nargs < 1):
         raise TypeError("missing the positional argument 'fn', the function to run")
     cdef PyObject* fn = args[0]
-    if unlikely(not PyFunction_Check(fn)) and needs_task(engine, fn):
+    if unlikely(not is_plain_function(fn)) and needs_task(engine, fn):
         return accept_task(engine, args, nargs, kwnames, wants_future, deadline, NO_DELAY, overfill)
     accepted = new_future(engine.home) if wants_future else True
     # Borrowed, so read last: an allocation can run a finalizer that sets a variable.
@@ -181,6 +181,8 @@ cdef object accept_task(Engine engine, PyObject** args, Py_ssize_t nargs, PyObje
                         bint wants_future, int64_t deadline, int64_t delay, bint overfill):
     cdef Task task = new_task(engine, wants_future)
     task.fill(args[0], args + 1, nargs - 1, kwnames)
+    if delay > 0:
+        task.due_at = engine.clock.wall() + delay / 1e9
     future, wrapped = task.future, wrapped_in(args[0])
     if not admit_job(engine, deadline, overfill):
         return None

@@ -34,6 +34,8 @@ cdef bint run_nested(Worker worker, FutureCore future, Stream stream) noexcept:
     if (not is_own(worker) or worker.engine.drop_in or worker.depth == DEEPEST_NESTING
             or worker.is_stray() or not worker.frame or not saturated(hub)):
         return False
+    if worker.resource is not None:  # the child could commit its parent's transaction
+        return False
     clear_frame(&frame)
     worker.guard.acquire()
     if not hub.attention.get() & ~EXCESS:

@@ -13,6 +13,7 @@ cdef extern from "Python.h":
 
     PyTypeObject* type_of "Py_TYPE"(PyObject* value) nogil
     bint PyCallable_Check(PyObject* value)
+    bint PyAsyncGen_CheckExact(PyObject* value)
     bint PyCoro_CheckExact(PyObject* value)
     bint PyFunction_Check(PyObject* value)
     PyObject* PyFunction_GET_CLOSURE(PyObject* function)
@@ -22,7 +23,7 @@ cdef extern from "Python.h":
     bint PyGen_Check(object value)
     bint PyMethod_Check(PyObject* value)
     PyObject* PyMethod_GET_FUNCTION(PyObject* method)
-    object PyMethod_New(object function, object instance)
+    PyObject* PyCell_GET(PyObject* cell)
     object PyDescr_NewMethod(PyTypeObject* owner, PyMethodDef* definition)
     void PyType_Modified(PyTypeObject* owner)
     bint PyObject_IS_GC(PyObject* value)
@@ -51,6 +52,7 @@ cdef extern from "Python.h":
 
 cdef extern from "platform.h" namespace "ewp":
     PyObject* vectorcall(PyObject* fn, PyObject** args, size_t nargsf, PyObject* kwnames)
+    void** vectorcall_of(PyObject* function)
     PyObject** variables_in(PyObject* context)
     PyObject* current_context()
 

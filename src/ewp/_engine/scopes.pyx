@@ -109,8 +109,7 @@ cdef int alarm(Task task, Scope scope) except -1:
             return 0
         if task.phase == CALLING:
             task.worker.stray.set(<intptr_t>retained(<PyObject*>stray))
-            task.engine.hub.abandoned.add(1)
-            hold_up(task.worker)
+            count_abandoned(task.worker)
             task.stray, task.worker, task.context = stray, None, None
         was_queued = task.phase == QUEUED
         task.phase = STEPPING

@@ -46,6 +46,8 @@ cdef Need advance(Task task, Worker worker) noexcept:
     while True:
         try:
             while True:
+                if unlikely(task.inner_stray is not None):
+                    take_inner_stray(task)
                 if task.alarmed:
                     unwind_to_expired(task)
                 if task.awaited is not None:
@@ -215,8 +217,8 @@ cdef void hide_steps(Task task) noexcept:
 cdef inline void take_result(Task task, PyObject* result) noexcept:
     if not result:
         task.error = caught()
-    elif PyCoro_CheckExact(result):
-        task.error = coroutine_error(checked(result))
+    elif is_left_undone(result, True):
+        task.error = undone_error(checked(result))
     else:
         task.value = checked(result)
 

@@ -287,7 +287,8 @@ cdef inline bint trade_for_next(Worker worker, Stream stream, Frame* frame,
 cdef PyObject* run_further_items(Worker worker, Frame* frame, PyObject* result) noexcept:
     """Go on with the frame's stream until its pace is due a check. Returns the last result."""
     cdef int64_t finished = 0
-    while (result and worker.pace.countdown > 1 and not frame.job and not PyCoro_CheckExact(result)
+    while (result and worker.pace.countdown > 1 and not frame.job
+           and not is_left_undone(result, True)
            and trade_for_next(worker, <Stream>frame.owner, frame, result)):
         finished += 1
         worker.pace.countdown -= 1

@@ -30,7 +30,7 @@ cdef class Task(Job):
     cdef object step, value, error, awaited
     cdef object stray  # a future for a call that has timed out and is still running
     cdef object variables, context
-    cdef int scopes, calls
+    cdef int scopes
     cdef bint had_scope, hooks_to_start, hid_steps
     # Guarded by the critical section.
     cdef TaskPhase phase
@@ -42,6 +42,7 @@ cdef class Task(Job):
     cdef bint is_urgent  # counted in `Hub.urgent`
     cdef bint left_entry  # withdrawn while it was in a lane
     cdef Worker worker  # while CALLING
+    cdef object inner_stray  # the same as `stray`, left by a function that its own decorates
     cdef object delegated  # the future of a call that is made elsewhere
     # Direct calls.
     cdef Bell bell
@@ -237,7 +238,7 @@ cdef class Task(Job):
         with cython.critical_section(self):
             if self.alarmed or self.interrupted:
                 return False
-            fresh = not self.calls and self.lane == NORMAL_LANE
+            fresh = not self.started and self.lane == NORMAL_LANE
             if not self.enter_lane(NORMAL_LANE if fresh else self.resumed_lane()):
                 return False
         try:
@@ -300,7 +301,7 @@ cdef class Task(Job):
             return False
         if self.had_scope:  # a token belongs to the limits that its call was under
             self.own_token, self.timed_out = None, False
-        self.calls += 1
+        self.started = True
         self.step = None
         return True
 
@@ -330,12 +331,12 @@ cdef class Task(Job):
                 self.error = late_error
             return True
         Py_XDECREF(result)
+        if self.inner_stray is not None:
+            await_late_calls(worker)
         stray = <PyObject*><intptr_t>worker.stray.clear_bits(-1)
         future = <FutureCore>checked(stray)
         settle_quietly(future)
-        end_hold_up(worker)
-        worker.hub.abandoned.add(-1)
-        shed_excess(worker.hub)
+        end_abandonment(worker)
         return False
 
 

@@ -29,6 +29,7 @@ cdef class Worker:
     cdef Frame* frame
     cdef Word stray  # PyObject*, owned: the Future that stands for its timed-out call
     cdef Word hold_ups  # its stalls, and its timed-out call
+    cdef dict late_calls  # direct calls of its jobs that have timed out -> a future for their end
     cdef Word retired
     # The rest is the thread's own.
     cdef bint searching
@@ -43,6 +44,7 @@ cdef class Worker:
     def __cinit__(self):
         self.bell = Bell.__new__(Bell)
         self.parker = self.bell.parker
+        self.late_calls = {}
 
     def serve(self, resource=None):
         """Run jobs until this worker retires."""
@@ -124,6 +126,8 @@ cdef int work(Worker worker) except -1:
             worker.pace.since_rest += 1
             worker.pace.countdown -= 1
             if unlikely(worker.pace.countdown <= 0):
+                if worker.late_calls:
+                    sit_out_late_calls(worker)
                 check_pace(worker)
         elif took == NOTHING:
             if once:

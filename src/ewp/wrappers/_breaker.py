@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 from collections import deque
 from contextvars import ContextVar
+from traceback import format_exception_only
 from typing import TYPE_CHECKING
 
 from ewp import _checks
-from ewp._core import Call, KeyTable, Place, Task, as_seconds
+from ewp._core import Call, Clock, KeyTable, Place, Task, as_seconds
 from ewp._errors import CircuitOpen
 from ewp.wrappers._retry import matcher
 from ewp.wrappers._wrap import Decorator, Steps, decorator
@@ -41,6 +42,8 @@ class _Spell:
     def __init__(self, failures: int) -> None:
         self.streak: deque[None] = deque(maxlen=failures)  # a counter that needs no lock
         self.open_until: float | None = None
+        self.clock: Clock | None = None  # that `open_until` is on
+        self.cause = ""
         self.probe_mark: object = None  # while a probe is under way
 
 
@@ -64,7 +67,7 @@ class _Breaker:
                     return  # part of the probe, whose outcome alone counts
                 probe = self._probes.try_take(job, current)
                 if probe is None:
-                    raise CircuitOpen(f"{call.name} was not tried: another call is testing it")
+                    raise CircuitOpen(f"{call.name} was not called: another call is testing it")
                 self._check_cooldown(job, call)
             spell = current
             if probe is not None:
@@ -78,7 +81,7 @@ class _Breaker:
             value = yield call
         except BaseException as error:
             if spell is not None and self._counts(error):
-                self._note_failure(job, spell, probe is not None)
+                self._note_failure(job, spell, error, probe is not None)
             raise
         else:
             if probe is not None:
@@ -93,11 +96,23 @@ class _Breaker:
                 probe.release()  # now: a probe that timed out may never return
 
     def _check_cooldown(self, job: Task, call: Call) -> None:
-        until = self._spell.open_until
-        if until is not None and (left := until - job.clock.now()) > 1e-9:
-            raise CircuitOpen(f"{call.name} was not tried: its circuit is open for {left:.3g} s")
+        spell = self._spell
+        until = spell.open_until
+        # On another clock, as in a later test, the cooldown counts as over.
+        if (
+            until is not None
+            and spell.clock is job.clock
+            and (left := until - job.clock.now()) > 1e-9
+        ):
+            raise CircuitOpen(
+                f"{call.name} was not called: its circuit is open for {left:.3g} s, after {spell.cause}"
+            )
 
-    def _note_failure(self, job: Task, spell: _Spell, was_probe: bool) -> None:
+    def _note_failure(
+        self, job: Task, spell: _Spell, error: BaseException, was_probe: bool
+    ) -> None:
         spell.streak.append(None)
         if was_probe or (spell.open_until is None and len(spell.streak) == self._failures):
+            # As text, since the error holds the arguments of its call.
+            spell.clock, spell.cause = job.clock, format_exception_only(error)[0].strip()[:200]
             spell.open_until = job.clock.now() + self._cooldown

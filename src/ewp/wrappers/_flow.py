@@ -13,6 +13,7 @@ from ewp.wrappers._wrap import (
     Priority,
     Steps,
     decorator,
+    function_for,
     is_failure,
     set_name,
 )
@@ -135,6 +136,6 @@ def _sequence(
         return value
 
     # Not `wrap`: this is a new function, with a name and a default key of its own.
-    sequence = Wrapped(first, steps, at_submit=None)
+    sequence = function_for(Wrapped(first, steps, at_submit=None))
     set_name(sequence, f"{kind}({', '.join(Call(fn).name for fn in functions)})")
     return sequence

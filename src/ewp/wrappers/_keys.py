@@ -8,7 +8,7 @@ from operator import methodcaller
 from typing import TYPE_CHECKING
 
 from ewp import _checks
-from ewp._core import Call, KeyTable, Task, Wrapped
+from ewp._core import Call, KeyTable, Task, unwrapped
 from ewp._errors import Duplicate
 from ewp.locks import Locker, MemoryLocker
 from ewp.wrappers._leases import Claim
@@ -112,7 +112,7 @@ def limit(
 
 def _key_function(key: Key) -> Callable[[Call], Hashable]:
     if key is None:
-        return _function_itself
+        return unwrapped  # its wrappers may have been made anew for each job
     if callable(key):
         _checks.plain_function(key, "key")  # each call would give a new key
         return methodcaller("_on", key)
@@ -121,14 +121,6 @@ def _key_function(key: Key) -> Callable[[Call], Hashable]:
     except TypeError as error:
         raise TypeError(f"key must be hashable or callable: {error}") from None
     return lambda _call: key
-
-
-def _function_itself(call: Call) -> Hashable:
-    """Without its wrappers, which may have been made anew for each job."""
-    fn = call.fn
-    while type(fn) is Wrapped and (inner := getattr(fn, "__wrapped__", None)) is not None:
-        fn = inner
-    return fn
 
 
 def _stores(locker: Locker | None) -> tuple[KeyTable, Locker | None]:

@@ -57,19 +57,29 @@ def wrap(
         raise TypeError("steps must be a generator function")
     _checks.optional_instance(at_submit, "at_submit", bool)
     _checks.optional_instance(priority, "priority", Priority)
-    wrapped = update_wrapper(Wrapped(fn, steps, at_submit=at_submit, priority=priority), fn)
-    if not hasattr(wrapped, "__qualname__"):
+    wrapped = function_for(Wrapped(fn, steps, at_submit=at_submit, priority=priority))
+    update_wrapper(wrapped, fn)
+    if not hasattr(fn, "__qualname__"):
         set_name(wrapped, Call(fn).name)
     return wrapped
 
 
+def function_for(wrapped: Wrapped) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return wrapped(*args, **kwargs)
+
+    wrapped.adopt(call)
+    return call
+
+
 def decorator(steps: Callable[[Task, Call], Steps], **options: Any) -> Decorator:
     def decorate(fn: Any = None, /, *args: object, **kwargs: object) -> Any:
-        if args or kwargs or not callable(fn):
+        if args or kwargs or not callable(fn) or isinstance(fn, staticmethod):
             # A bare `@unique` takes the function for its key, and leaves this in its place.
             raise TypeError(
                 "fn must be callable, and a wrapper's only argument; as a decorator, a wrapper "
-                "needs its parentheses, as in `@unique()`, and goes below `@classmethod`"
+                "needs its parentheses, as in `@unique()`, and goes below `@classmethod` "
+                "and `@staticmethod`"
             )
         return wrap(fn, steps, **options)
 
