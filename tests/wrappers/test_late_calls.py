@@ -250,9 +250,7 @@ def test_a_key_is_held_through_a_decorator_until_the_late_call_returns(
     eventually(lambda: len(locker) == 0)
 
 
-def test_a_retry_waits_through_a_decorator_for_the_late_call(
-    timed_pool, clock, gate, stuck, settle
-):
+def test_a_retry_waits_for_a_late_call_beneath_a_decorator(timed_pool, clock, gate, stuck, settle):
     future = timed_pool.submit(retry(backoff=0)(decorated(timeout(1)(stuck))))
     stuck.arrived()
     clock.advance(1)

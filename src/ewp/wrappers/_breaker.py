@@ -97,22 +97,15 @@ class _Breaker:
 
     def _check_cooldown(self, job: Task, call: Call) -> None:
         spell = self._spell
-        until = spell.open_until
-        # On another clock, as in a later test, the cooldown counts as over.
-        if (
-            until is not None
-            and spell.clock is job.clock
-            and (left := until - job.clock.now()) > 1e-9
-        ):
-            raise CircuitOpen(
-                f"{call.name} was not called: its circuit is open for {left:.3g} s, after {spell.cause}"
-            )
+        if spell.open_until is None or spell.clock is not job.clock:  # as in a later test
+            return
+        if (left := spell.open_until - job.clock.now()) > 1e-9:
+            why = f"its circuit is open for {left:.3g} s, after {spell.cause}"
+            raise CircuitOpen(f"{call.name} was not called: {why}")
 
-    def _note_failure(
-        self, job: Task, spell: _Spell, error: BaseException, was_probe: bool
-    ) -> None:
+    def _note_failure(self, job: Task, spell: _Spell, error: BaseException, probed: bool) -> None:
         spell.streak.append(None)
-        if was_probe or (spell.open_until is None and len(spell.streak) == self._failures):
+        if probed or (spell.open_until is None and len(spell.streak) == self._failures):
             # As text, since the error holds the arguments of its call.
             spell.clock, spell.cause = job.clock, format_exception_only(error)[0].strip()[:200]
             spell.open_until = job.clock.now() + self._cooldown
