@@ -58,6 +58,7 @@ cdef str name_of(object fn):
     return name if type(name) is str else type(fn).__qualname__
 
 
+@cython.freelist(8)
 cdef class Call:
     """`Call(fn, *args, **kwargs)`: a call that has not been made yet."""
 
@@ -114,7 +115,10 @@ cdef class Call:
                   PyObject* kwnames) except -1:
         cdef Py_ssize_t index
         self.fn = <object>fn
-        self.args = tuple([<object>args[index] for index in range(nargs)]) if nargs else ()
+        items = PyTuple_New(nargs)
+        for index in range(nargs):
+            PyTuple_SET_ITEM(items, index, retained(args[index]))
+        self.args = <tuple>items
         if kwnames:
             self.keywords = {}
             for index in range(PyTuple_GET_SIZE(kwnames)):
@@ -123,10 +127,10 @@ cdef class Call:
 
 
 cdef inline PyObject* call_with(PyObject* fn, Call call) noexcept:
-    cdef PyObject* keywords = NULL
+    cdef PyObject* args = <PyObject*>call.args
     if call.keywords is not None:
-        keywords = <PyObject*>call.keywords
-    return PyObject_Call(fn, <PyObject*>call.args, keywords)
+        return PyObject_Call(fn, args, <PyObject*>call.keywords)
+    return vectorcall(fn, items_of(args), PyTuple_GET_SIZE(args), NULL)
 
 
 cdef inline Call new_call(object fn, tuple args, dict keywords):

@@ -6,7 +6,7 @@ cdef enum:
 
 cdef object call_directly(Task task):
     cdef ThreadRole* me = role()
-    cdef Need need
+    cdef Need need = TO_ABORT
     task.clock = real_clock
     task.step = task
     if me.task or me.worker:
@@ -22,7 +22,9 @@ cdef object call_directly(Task task):
         task.signal()
         raise
     finally:
-        unwind(task, 0)
+        if need != TO_END:
+            unwind(task, 0)
+        task.value = task.error = None
         leave_task(outer)
         if task.unlink is not None:
             unlink, task.unlink = task.unlink, None

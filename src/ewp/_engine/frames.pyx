@@ -152,8 +152,7 @@ cdef Packed* repack(Frame* frame) noexcept:
             frame.fn, arguments(frame.packed), frame.packed.nargs, frame.packed.kwnames, False
         )
     if frame.item and (<Stream>frame.owner).star:
-        return pack(frame.fn, PySequence_Fast_ITEMS(<object>frame.item),
-                    PyTuple_GET_SIZE(frame.item), NULL, False)
+        return pack(frame.fn, items_of(frame.item), PyTuple_GET_SIZE(frame.item), NULL, False)
     return pack(frame.fn, &frame.item, frame.item != NULL, NULL, False)
 
 

@@ -72,3 +72,11 @@ cdef void index_remove(Index* index, Py_hash_t code) noexcept nogil:
     index.size -= 1
     if index.bits >= SMALLEST_INDEX + 4 and index.size < mask >> 5:
         index_resize(index, index.bits - 3)
+
+
+cdef void index_free(Index* index) noexcept:
+    """For an index whose values are references that it owns."""
+    cdef size_t position
+    for position in range(<size_t>1 << index.bits if index.size else 0):
+        Py_XDECREF(<PyObject*>index.buckets[position].value)
+    free(index.buckets)

@@ -21,7 +21,7 @@ cdef bint has_ample_room(void* hub) noexcept nogil:
 
 cdef bint linger_for_room(Engine engine, int64_t longest) noexcept:
     cdef Hub* hub = &engine.hub
-    cdef bint jobs_block = hub.workers.get() - hub.idle.length.get() > 2 * cpus.get() + 2
+    cdef bint jobs_block = running_workers(hub) > 2 * cpus.get() + 1
     if hub.counts.capacity > 4 * LONG_LEAD and (PARALLEL or jobs_block):
         # The workers have plenty to do, so places may as well gather.
         nap_detached(min(longest, <int64_t>(SLICE if jobs_block else GATHERING_PAUSE)))
@@ -197,7 +197,7 @@ cdef object accept_call(Engine engine, object fn, tuple args, dict kwargs,
     cdef tuple items = (fn, *args, *kwargs.values()) if kwargs else (fn, *args)
     cdef tuple names = tuple(kwargs) if kwargs else None
     cdef PyObject* kwnames = <PyObject*>names if kwargs else NULL
-    cdef PyObject** vector = PySequence_Fast_ITEMS(items)
+    cdef PyObject** vector = items_of(<PyObject*>items)
     if delay == NO_DELAY:
         return accept(engine, vector, 1 + len(args), kwnames, True, deadline, overfill)
     if not callable(fn):

@@ -104,11 +104,8 @@ cdef class KeyTable:
         self.forks.set(forks)
 
     def __dealloc__(self):
-        cdef size_t position
         if self.forks.get() == forks:
-            for position in range(<size_t>1 << self.lines.bits if self.size else 0):
-                Py_XDECREF(<PyObject*>self.lines.buckets[position].value)
-            free(self.lines.buckets)
+            index_free(&self.lines)
 
     def __len__(self):
         self.forget_parent()

@@ -39,7 +39,7 @@ cdef int give_away(PyObject* value, void* _unused) noexcept:
     elif PyTuple_GET_SIZE(value) <= LONGEST_TUPLE_GIVEN:
         disown(value)
         for index in range(PyTuple_GET_SIZE(value)):
-            give_away_leaf(PySequence_Fast_ITEMS(<object>value)[index])
+            give_away_leaf(items_of(value)[index])
     return 0
 
 

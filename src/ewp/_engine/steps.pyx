@@ -73,7 +73,7 @@ cdef Need advance(Task task, Worker worker) noexcept:
 cdef int resume_innermost(Task task) except -1:
     cdef PyObject* result
     cdef int status
-    top = task.stack[-1]
+    top = <object>items_of(<PyObject*>task.stack)[len(task.stack) - 1]
     if type(top) is Scope:
         close_scope(task, pop_step(task))
         return 0
@@ -126,7 +126,7 @@ cdef bint take_step(Task task, Worker worker, bint may_call, Need* need) except 
     step = task.step
     if type(step) is Scope:
         open_scope(task, step)
-    elif isinstance(step, Call):
+    elif isinstance(step, Call) and (<Call>step).args is not None:
         return take_call(task, worker, may_call, need)
     else:
         task.step = None
@@ -170,10 +170,12 @@ cdef bint take_call(Task task, Worker worker, bint may_call, Need* need) except 
 cdef inline int push_step(Task task, object steps) except -1:
     if task.stack is None:
         stack = PyList_New(USUAL_DEPTH)
-        Py_SET_SIZE(<PyObject*>stack, 0)
+        items_of(<PyObject*>stack)[0] = retained(<PyObject*>steps)
+        Py_SET_SIZE(<PyObject*>stack, 1)
         PyObject_GC_UnTrack(<void*>stack)  # it is empty by the time its task can be garbage
         task.stack = <list>stack
-    task.stack.append(steps)
+    else:
+        task.stack.append(steps)
     return 0
 
 
@@ -197,8 +199,8 @@ cdef inline object pop_step(Task task):
     cdef Py_ssize_t last = len(stack) - 1
     cdef PyObject* top
     with cython.critical_section(stack):
-        top = PySequence_Fast_ITEMS(stack)[last]
-        PySequence_Fast_ITEMS(stack)[last] = NULL
+        top = items_of(<PyObject*>stack)[last]
+        items_of(<PyObject*>stack)[last] = NULL
         Py_SET_SIZE(<PyObject*>stack, last)
     if task.hid_steps and PyGen_Check(<object>top) and not PyObject_GC_IsTracked(top):
         PyObject_GC_Track(top)  # freeing a generator takes that for granted

@@ -360,7 +360,7 @@ cdef bint await_outcome(Stream stream, int64_t deadline) except -1:
         &stream.engine.hub, stream.fed - stream.read, deadline
     ) and has_outcome(<void*>stream):
         return True
-    cdef bint in_bulk = PARALLEL and stream.fed - stream.read > 32
+    cdef bint in_bulk = PARALLEL and stream.fed - stream.read > SMALLEST_BACKLOG
     if spin_detached(&home.patience, has_outcome, <void*>stream, GATHERING_PAUSE if in_bulk else 0):
         return True
     cdef int64_t urgent = worker is not None and stream.futures is None

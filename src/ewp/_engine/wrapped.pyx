@@ -67,7 +67,7 @@ cdef inline Wrapped wrapped_in(PyObject* fn):
         bound = <object>PyMethod_GET_FUNCTION(fn) if PyMethod_Check(fn) else (<object>fn).func
         fn = <PyObject*>bound
     if is_wrapped(fn):
-        fn = PyCell_GET(PySequence_Fast_ITEMS(<object>PyFunction_GET_CLOSURE(fn))[0])
+        fn = PyCell_GET(items_of(PyFunction_GET_CLOSURE(fn))[0])
     return <Wrapped>fn if fn and type_of(fn) == <PyTypeObject*>Wrapped else None
 
 
@@ -82,6 +82,8 @@ def unwrapped(Call call not None):
 
 cdef Call inner_call(Call call, Wrapped wrapped):
     """The call that `wrapped` makes when `call` is made."""
+    if PyFunction_Check(<PyObject*>call.fn):
+        return new_call(wrapped.fn, call.args, call.keywords)
     fn, args, keywords = call.fn, call.args, call.keywords
     while type(fn) is partial_type or PyMethod_Check(<PyObject*>fn):
         if type(fn) is partial_type:
