@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextvars import copy_context
+from types import AsyncGeneratorType, GeneratorType
 
 from ewp import _checks
 from ewp._core import Call
@@ -65,7 +66,8 @@ class Schedule:
     def cancel(self) -> None:
         """Start no more turns. One that is running goes on."""
         self._supervisor.schedules.pop(self, None)
-        if (timer := self._timer) is not None:
+        timer, self._timer = self._timer, None  # it refers back, and the cycle would keep the args
+        if timer is not None:
             timer.cancel()
         # A shutdown finishes every job that was accepted.
         if (turn := self._turn) is not None and not self._engine.closed:
@@ -93,6 +95,7 @@ class Schedule:
         self._timer = timer
         if not self.active:
             timer.cancel()
+            self._timer = None
 
     def _begin_turn(self) -> None:
         if not self.active:
@@ -117,8 +120,12 @@ class Schedule:
 
     def _end_turn(self, turn: Future[object]) -> None:
         self._turn, self._stray = None, turn._stray
-        error = turn.exception() if turn._failed() else None
-        if error is not None and self._supervisor.on_error is None:
-            log_failure(error, self._call.name)
+        error = None if turn.cancelled() else turn.exception()
+        if error is not None:
+            if turn._failed() and self._supervisor.on_error is None:
+                log_failure(error, self._call.name)
+        elif not turn.cancelled() and isinstance(turn.result(), GeneratorType | AsyncGeneratorType):
+            undone = f"a turn of {self._call.name} returned a generator, which nobody will iterate"
+            self._supervisor.report(TypeError(undone), None)
         if self.active:
             self._set_timer()

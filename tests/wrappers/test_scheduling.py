@@ -201,6 +201,33 @@ def test_a_turn_can_cancel_its_schedule(timed_pool, clock):
     assert (timed_pool.stats().completed, clock.pending) == (1, 0)
 
 
+def test_a_turn_that_only_makes_a_generator_is_reported(make_pool, clock):
+    def plain():
+        yield
+
+    async def asynchronous():
+        yield
+
+    reports = []
+    pool = make_pool(clock=clock, on_error=lambda error, job: reports.append(error))
+    with pool.every(1, lambda: plain()), pool.every(1, ewp.retry()(lambda: asynchronous())):
+        pass_time(pool, clock, 1, times=2)
+    assert [type(error) for error in reports] == [TypeError] * 4
+    assert all("returned a generator" in str(error) for error in reports)
+
+
+def test_an_ended_schedule_frees_its_arguments_without_the_collector(timed_pool):
+    argument = threading.Event()
+    alive = weakref.ref(argument)
+    gc.disable()
+    try:
+        timed_pool.every(1, identity, argument).cancel()
+        del argument
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
 def test_a_schedule_keeps_its_pool_alive_while_it_is_active():
     turns, pool = threading.Semaphore(0), ewp.Pool()
     schedule, alive = pool.every(0.002, turns.release), weakref.ref(pool)
