@@ -347,6 +347,12 @@ def test_cancelling_an_async_with_cancels_the_jobs(run, full_pool, pause):
     eventually(lambda: full_pool.stats().cancelled == 1)
 
 
+def test_run_without_an_asyncio_loop_accepts_no_job(pool):
+    with pytest.raises(RuntimeError, match="no running event loop"):
+        pool.run(noop).send(None)
+    assert pool.stats().pushed == 0
+
+
 def test_asyncio_wait_takes_futures(run, pool, gate):
     @run
     async def main():

@@ -209,6 +209,7 @@ async def _submit_in_turn(engine: Engine, offer: Callable[[], Future[T] | None])
 async def run(
     engine: Engine, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> T:
+    asyncio.get_running_loop()  # under trio, fail before the job is accepted
     future = None if engine in _lines else engine.offer(fn, args, kwargs)
     if future is None and engine.inside:  # let in over the bound, so this does not wait
         future = engine.schedule(0, fn, args, kwargs)
