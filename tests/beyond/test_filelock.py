@@ -1,20 +1,24 @@
+import itertools
 import os
 import shutil
 import sys
 import textwrap
 import threading
 from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 
 import psutil
 import pytest
 from wrappers.test_lockers import acquire
 
 import ewp
-from support import PATIENCE, eventually, identity, run_script
+from support import PATIENCE, eventually, identity, run_script, throw
 
 pytest.importorskip("filelock")
-from ewp.integrations import filelock
+from ewp.integrations import _chores, filelock
 from ewp.integrations._chores import Chores
+from ewp.integrations._files import File
 from ewp.integrations.filelock import FileLocker
 
 removes_open_files = pytest.mark.skipif(sys.platform == "win32", reason="removes an open file")
@@ -78,7 +82,7 @@ def hold_up(tmp_path, stuck, monkeypatch):
     """`hold_up(method, suffix)` keeps the next thread that calls it on such a file at the gate."""
 
     def hold_up(method, suffix):
-        original, once = getattr(filelock._File, method), {None: True}
+        original, once = getattr(File, method), {None: True}
 
         def slow(file):
             outcome = original(file)
@@ -87,7 +91,7 @@ def hold_up(tmp_path, stuck, monkeypatch):
                 stuck()
             return outcome
 
-        monkeypatch.setattr(filelock._File, method, slow)
+        monkeypatch.setattr(File, method, slow)
 
     return hold_up
 
@@ -233,6 +237,106 @@ def test_the_next_in_a_killed_holders_seat_sweeps(locker, tmp_path, start_holder
     kill(start_holder(100))
     acquire(locker, "a").release()
     eventually(lambda: not lock_files(tmp_path))
+
+
+@removes_open_files
+def test_a_sweep_without_a_spare_thread_does_not_wait_for_its_own_caller(
+    source, start_holder, tmp_path
+):
+    kill(start_holder(3))
+    done = run_script(
+        source("""
+        ewp.integrations.filelock.errand = lambda fn: fn()
+        acquire("a").release()
+    """)
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert not lock_files(tmp_path)
+
+
+def test_ctrl_c_at_any_call_leaves_no_file_locked(locker):
+    lease = acquire(locker, "a")
+    for target in itertools.count(1):
+        events = itertools.count(1)
+
+        def profile(frame, event, _argument, target=target, events=events):
+            is_ours = frame.f_code.co_filename.startswith(os.path.dirname(filelock.__file__))
+            if is_ours and event in ("call", "c_return") and next(events) == target:
+                raise KeyboardInterrupt
+
+        try:
+            with suppress(KeyboardInterrupt):
+                sys.setprofile(profile)
+                locker.try_acquire("a")
+                break
+        finally:
+            sys.setprofile(None)
+        assert locker.try_acquire("a") is None
+    assert target > 20
+    lease.release()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_a_child_forked_as_a_seat_is_opened_does_not_keep_it(locker, source, start_script):
+    holder = start_script(
+        source("""
+        import threading, time, warnings
+        warnings.simplefilter("ignore")
+        forking, forked, real_open = threading.Event(), threading.Event(), os.open
+        os.register_at_fork(before=forking.set)
+        def fork():
+            if os.fork():
+                return forked.set()
+            os.write(1, b"child\\n"), os.read(0, 1), os._exit(0)
+        def slow_open(path, *rest):
+            descriptor = real_open(path, *rest)
+            if path.endswith(".ewp-seat"):
+                threading.Thread(target=fork).start()
+                forking.wait(), forked.wait(0.1)  # in vain, if the fork is held off
+            return descriptor
+        os.open = slow_open
+        acquire("a"), os.write(1, b"held\\n"), time.sleep(1000)
+    """)
+    )
+    assert {holder.stdout.readline() for _ in range(2)} == {"child\n", "held\n"}
+    kill(holder)
+    lease = acquire(locker, "a")
+    holder.stdin.close()  # ends the child
+    lease.release()
+
+
+@pytest.fixture
+def without_timers(monkeypatch):
+    """`without_timers()` is a block in which chores can set no timer."""
+
+    @contextmanager
+    def without_timers():
+        with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="no thread"):
+            clock = SimpleNamespace(call_later=lambda *_: throw(RuntimeError("no thread")))
+            patch.setattr(_chores, "system_clock", clock)
+            yield
+
+    return without_timers
+
+
+def test_chores_go_on_after_a_timer_could_not_be_set(without_timers):
+    chores, done = Chores(0), threading.Event()
+    with without_timers():
+        chores.add(lambda: True)
+    with without_timers():
+        chores._plan()
+    chores.add(lambda: done.set() or True)
+    assert done.wait(PATIENCE)
+
+
+def test_an_attempt_that_raises_takes_no_key_later(locker, tmp_path, monkeypatch, without_timers):
+    monkeypatch.setattr(filelock, "_soon", Chores(0))
+    acquire(locker, "a").release(1000)
+    with File(str(lock_files(tmp_path)[0])) as file:
+        eventually(file.try_lock)
+        with without_timers():
+            locker.try_acquire("a")
+    assert not filelock._soon._chores
 
 
 def test_removing_files_lets_no_second_holder_in(tmp_path, pool):

@@ -34,7 +34,11 @@ class Chores:
 
     def _plan(self, rest: float = 0.0) -> None:
         if self._chores and self._going.acquire(blocking=False):
-            system_clock.call_later(self.pause + rest, lambda: errand(self._do_round))
+            try:
+                system_clock.call_later(self.pause + rest, lambda: errand(self._do_round))
+            except BaseException:  # no thread or no memory: the next `add` tries again
+                self._going.release()
+                raise
 
     def _do_round(self) -> None:
         began = monotonic()

@@ -1,0 +1,104 @@
+"""Showing the other processes of a host that this one lives, with one descriptor.
+
+A process that holds keys is an *owner*: it keeps one numbered *seat* file locked, with a random
+name written in it. The owner lives while that seat is locked and bears that name. Finding out means
+trying the lock, so a seat is tried only under its *guard*: nobody takes a probe for an owner.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from ewp.integrations._files import File
+
+_owners: dict[Path, Owner] = {}
+"""The one that takes new keys, in each directory."""
+_opening = threading.RLock()
+"""Holds off forks, since a child could not close a seat whose descriptor is not yet listed."""
+
+
+class Owner:
+    """Has a seat for as long as it has leases. Seats are reused, as Windows could remove none."""
+
+    def __init__(self, directory: Path, first_lease: int) -> None:
+        self.name = os.urandom(16).hex().encode()
+        self._directory = directory
+        self._leases = {first_lease}
+        self._counting = threading.RLock()  # never held over a system call
+        self._leaving = False
+        self._seated = {None: True}
+        self.number = 0
+        while not self._sit():
+            self.number += 1
+
+    def add(self, lease: int) -> bool:
+        """False if it is too late."""
+        with self._counting:
+            self._leases.add(lease)  # first, as a signal handler may remove the last one
+            if not self._leaving:
+                return True
+        self.remove(lease)
+        return False
+
+    def remove(self, lease: int) -> None:
+        with self._counting:
+            self._leases.discard(lease)
+            if not self._leases:
+                self._leaving = True
+            if self._leases or not self._leaving or not self._seated.pop(None, False):
+                return
+            if _owners.get(self._directory) is self:
+                _owners.pop(self._directory, None)
+        with self.seat, suppress(OSError):
+            self.seat.write(b"")
+
+    def _sit(self) -> bool:
+        with File(f"{self._directory / str(self.number)}.ewp-guard") as guard:
+            if not guard.try_lock():
+                return False
+            with _opening:
+                self.seat = File(f"{self._directory / str(self.number)}.ewp-seat")
+            try:
+                if self.seat.try_lock():
+                    self.follows_a_death = bool(self.seat.read())
+                    self.seat.write(self.name)
+                    return True
+            except BaseException:
+                self.seat.close()
+                raise
+            self.seat.close()
+            return False
+
+
+def lives(directory: Path, number: int, name: bytes) -> bool:
+    with File(f"{directory / str(number)}.ewp-guard") as guard:
+        guard.lock()
+        with File(f"{directory / str(number)}.ewp-seat") as seat:
+            return seat.read() == name and not seat.try_lock()
+
+
+def owner_for(directory: Path, lease: int) -> tuple[Owner, bool]:
+    """The owner of a new lease, and whether it has just taken a killed owner's seat."""
+    owner = _owners.get(directory)
+    if owner is not None and owner.seat.is_at_path() and owner.add(lease):
+        return owner, False
+    owner = _owners[directory] = Owner(directory, lease)
+    return owner, owner.follows_a_death
+
+
+def _forget_parent() -> None:
+    global _opening
+    _opening = threading.RLock()
+    _owners.clear()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=lambda: _opening.acquire(),
+        after_in_parent=lambda: _opening.release(),
+        after_in_child=_forget_parent,
+    )
