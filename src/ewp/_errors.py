@@ -43,8 +43,13 @@ class CircuitOpen(Exception):
     """The job was not tried, because its `circuit_breaker` is open."""
 
 
+def failure_logger() -> logging.Logger:
+    """`dictConfig` and `fileConfig` disable, unasked, each logger that an import has made."""
+    return logging.root if logger.disabled else logger
+
+
 def log_failure(error: BaseException, job_name: str | None) -> None:
     if job_name is None:
-        logger.error("a callback, controller or worker context failed", exc_info=error)
+        failure_logger().error("a callback, controller or worker context failed", exc_info=error)
     else:
-        logger.error("job %s failed", job_name, exc_info=error)
+        failure_logger().error("job %s failed", job_name, exc_info=error)

@@ -114,9 +114,9 @@ class ThreadPoolExecutor(Submitter, stdlib.ThreadPoolExecutor):
             raise TypeError("initializer must be a callable")
         prefix = thread_name_prefix or f"ThreadPoolExecutor-{self._counter()}"  # type: ignore[attr-defined]
         self._thread_name_prefix = prefix
-        self._supervisor = _StdlibSupervisor(
-            self, str(prefix), _bounds(max_workers), None, IDLE_TIMEOUT
-        )
+        # Either is a sign that a thread owns something, such as a connection or a GPU.
+        idle = None if initializer is not None or max_workers == 1 else IDLE_TIMEOUT
+        self._supervisor = _StdlibSupervisor(self, str(prefix), _bounds(max_workers), None, idle)
         self._ceiling = max_workers
         self._initializer = initializer
         self._initargs = initargs

@@ -73,7 +73,8 @@ def _is_overdue(supervisor: Supervisor, began: float) -> bool:
 
 def _waits_for_a_test(supervisor: Supervisor) -> bool:
     """Its manual clock has nobody left to advance it."""
-    if not supervisor.engine.clock.manual:
+    clock = supervisor.engine.clock
+    if not (clock.manual and clock.pending):
         return False
     counts = supervisor.engine.counts()
     return 0 < counts["waiting"] == counts["pushed"] - counts["processed"]
@@ -177,6 +178,8 @@ def _after_fork() -> None:
     global exiting, _interrupted, draining, _exited
     exiting = _interrupted = draining = _exited = False
     _core.after_fork()
+    if (util := sys.modules.get("multiprocessing.util")) is not None:
+        util.register_after_fork(_core, lambda core: core.leave_job())  # run if it is a `Process`
     for supervisor in _living():
         supervisor.after_fork()
 

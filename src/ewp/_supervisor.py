@@ -8,7 +8,7 @@ from time import perf_counter
 
 from ewp import _process
 from ewp._core import Engine, errand, refuse_gevent
-from ewp._errors import PoolClosed, log_failure, logger
+from ewp._errors import PoolClosed, failure_logger, log_failure
 from ewp._leftovers import Leftovers
 
 TYPE_CHECKING = False
@@ -118,7 +118,7 @@ class Supervisor:
             try:
                 self.on_error(error, job)
             except BaseException:
-                logger.exception("on_error failed")
+                failure_logger().exception("on_error failed")
             else:
                 return
         log_failure(error, None if job is None else job.name)
@@ -214,7 +214,7 @@ class Supervisor:
         """Terminate where there is no caller to take the leftovers."""
         self.timed_out = True
         if leftovers := self._cancel_everything(self.unclaimed):
-            logger.warning("%s did not shut down in time: %s", self.name, leftovers)
+            failure_logger().warning("%s did not shut down in time: %s", self.name, leftovers)
         self._terminate([])
 
     def _terminate(self, cancelled_earlier: list[Job]) -> Leftovers:

@@ -254,3 +254,32 @@ def test_exit_finishes_a_scripts_offloaded_jobs(method, tmp_path):
     command = [sys.executable, *warnings, script, method]
     done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=True)
     assert (sorted(map(int, done.stdout.split())), done.stderr) == ([0, 1, 4, 9, 16], "")
+
+
+GUARDED_SCRIPT = """
+import contextvars, multiprocessing, sys, ewp
+from concurrent.futures import ProcessPoolExecutor
+
+user = contextvars.ContextVar("user", default=None)
+
+def work(number, *, times):
+    try:
+        return ewp.current_job()
+    except RuntimeError:
+        return number * times, user.get()
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor(1, multiprocessing.get_context(sys.argv[1])) as executor:
+        work = ewp.offload(executor)(work)
+        with ewp.Pool() as pool:
+            user.set("first")
+            print(*[pool.submit(work, number, times=2).result() for number in (1, 2)])
+"""
+
+
+@pytest.mark.parametrize("method", START_METHODS)
+def test_a_process_keeps_nothing_of_the_job_that_started_it(method, tmp_path):
+    (script := tmp_path / "script.py").write_text(GUARDED_SCRIPT)
+    command = [sys.executable, script, method]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=True)
+    assert done.stdout.strip() == "(2, None) (4, None)"

@@ -1,16 +1,27 @@
 """No failure goes unseen, none kills a worker, and nothing is kept."""
 
 import gc
+import logging
 import sys
 import threading
 import traceback
 import weakref
 from concurrent.futures import CancelledError
+from contextvars import Context, ContextVar
 
 import pytest
 
 import ewp
-from support import FREE_THREADED, PATIENCE, eventually, identity, occupy, throw
+from support import (
+    FREE_THREADED,
+    PATIENCE,
+    eventually,
+    identity,
+    occupy,
+    once_collected,
+    run_script,
+    throw,
+)
 
 ERRORS = [ValueError, SystemExit, KeyboardInterrupt, GeneratorExit, StopIteration, CancelledError]
 
@@ -204,3 +215,29 @@ def test_a_cycle_through_a_future_is_collected(pool, link):
     del payload
     gc.collect()
     assert reference() is None
+
+
+def test_an_unread_failure_is_logged_in_the_context_of_its_job(pool, monkeypatch):
+    request, seen = ContextVar("request", default=None), []
+    monkeypatch.setattr(logging.getLogger("ewp"), "filters", [lambda _: seen.append(request.get())])
+
+    def handle():
+        request.set("failing")
+        return [pool.submit(fn, OSError) for fn in (throw, ewp.retry(1)(throw))]
+
+    futures = Context().run(handle)
+    assert pool.join(PATIENCE)
+    del futures
+    once_collected(lambda: len(seen) == 2)
+    assert seen == ["failing"] * 2
+
+
+def test_failures_are_logged_after_dictconfig():
+    script = """
+        import logging.config, ewp
+        handler = {"class": "logging.StreamHandler", "stream": "ext://sys.stdout"}
+        config = {"version": 1, "handlers": {"out": handler}, "root": {"handlers": ["out"]}}
+        logging.config.dictConfig(config)
+        ewp.Pool().enqueue(int, "x")
+    """
+    assert "job int failed" in run_script(script).stdout

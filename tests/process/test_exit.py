@@ -237,3 +237,13 @@ def test_exit_does_not_wait_for_a_manual_clock(start):
         pool.submit(say, "now").result()
     """
     assert start(script).finish(quiet=False) == ["now"]
+
+
+def test_exit_waits_for_a_key_whatever_the_clock(start):
+    script = """
+        import ewp.testing
+        other, pool = ewp.Pool(), ewp.Pool(clock=ewp.testing.ManualClock())
+        other.submit(ewp.no_overlap("key")(time.sleep), 0.2)
+        pool.submit(ewp.no_overlap("key")(say), "ran")
+    """
+    assert start(script).finish() == ["ran"]

@@ -35,15 +35,19 @@ def test_a_bounded_map_reads_no_further_than_the_bound(gate):
     assert so_far == 3 and executor.stats().completed == 101
 
 
-def test_idle_threads_retire_and_new_ones_are_initialized(monkeypatch):
+def test_idle_threads_retire_unless_they_may_own_something(monkeypatch):
     monkeypatch.setattr("ewp._executor.IDLE_TIMEOUT", 0.001)
-    calls = []
-    with ewp.ThreadPoolExecutor(1, initializer=calls.append, initargs=(1,)) as executor:
-        for _ in range(2):
+    with (
+        ewp.ThreadPoolExecutor(1) as single,
+        ewp.ThreadPoolExecutor(2, initializer=noop) as initialized,
+        ewp.ThreadPoolExecutor(2) as executor,
+    ):
+        kept = [each.submit(threading.current_thread).result() for each in (single, initialized)]
+        for _ in range(5):
             executor.submit(noop).result()
             eventually(lambda: not executor._threads)
-    assert calls == [1, 1]
-    assert executor.stats().completed == 2
+        assert [thread.is_alive() for thread in kept] == [True, True]
+    assert executor.stats().completed == 5
 
 
 def test_ctrl_c_in_the_block_cancels_what_is_queued(gate):

@@ -13,6 +13,13 @@ def decorated(fn):
     return functools.wraps(fn)(lambda *args: fn(*args))
 
 
+def with_cleanup(job, call):
+    try:
+        return (yield call)
+    finally:
+        yield ewp.Call(noop)
+
+
 @pytest.fixture
 def taken():
     """A wrapper whose key is held."""
@@ -32,6 +39,8 @@ OUTSIDE = [
     lambda fn: decorated(retry()(decorated(fn))),
     lambda fn: decorated(ewp.timeout(PATIENCE)(decorated(fn))),
     lambda fn: ewp.chain(noop, decorated(fn)),
+    lambda fn: ewp.wrap(fn, with_cleanup),
+    type("Partial", (functools.partial,), {}),
 ]
 
 
@@ -54,8 +63,13 @@ def test_a_decorated_method_is_discarded(pool, taken, logged):
         def sync(self):
             pass
 
+        @taken
+        def __call__(self):
+            pass
+
     pool.enqueue(Service().sync)
-    assert (endings(pool), logged()) == ((1, 0), [])
+    pool.enqueue(Service())
+    assert (endings(pool), logged()) == ((2, 0), [])
 
 
 @pytest.mark.parametrize("outside", [*OUTSIDE, unique()])

@@ -38,8 +38,9 @@ def test_it_may_wait_for_its_child(timed_pool, outer):
     assert timed_pool.submit(outer(job)).result(PATIENCE) == 7
 
 
+@with_and_without_decorator
 def test_late_calls_may_wait_for_children_once_no_replacement_is_left(
-    timed_pool, clock, gate, stuck
+    timed_pool, clock, gate, stuck, outer
 ):
     results = []
 
@@ -49,7 +50,7 @@ def test_late_calls_may_wait_for_children_once_no_replacement_is_left(
         results.append(timed_pool.submit(identity, 7).result())
 
     for _ in range(2):
-        future = timed_pool.submit(parent)
+        future = timed_pool.submit(outer(parent))
         stuck.arrived()
         clock.advance(1)
         assert isinstance(future.exception(PATIENCE), JobTimeout)
@@ -269,3 +270,15 @@ def test_a_chain_goes_on_past_a_late_call_that_its_step_gave_up_on(timed_pool, c
     stuck.arrived()
     clock.advance(1)
     assert future.result(PATIENCE) == "next"
+
+
+def test_a_late_call_on_another_executor_holds_no_worker(timed_pool, clock, gate):
+    arrived = threading.Semaphore(0)
+    with concurrent.futures.ThreadPoolExecutor(3) as executor:
+        fn = timeout(1)(ewp.offload(executor)(lambda: (arrived.release(), gate.wait(PATIENCE))))
+        for _ in range(3):
+            future = timed_pool.submit(plainly_decorated(fn))
+            assert arrived.acquire(timeout=PATIENCE)
+            clock.advance(1)
+            assert isinstance(future.exception(PATIENCE), JobTimeout)
+        gate.set()

@@ -151,7 +151,8 @@ cdef class Job(Call):
     cdef readonly bint started  # whether a call has been made for it
     cdef double due_at  # seconds since the epoch, or 0 if it was not delayed
     cdef CancelToken own_token  # made on first use
-    cdef object duplicate  # a weak reference to the Duplicate that discards it
+    cdef object duplicate  # a weak reference to the last Duplicate that it met
+    cdef bint duplicate_is_own
     cdef bint interrupted
     cdef bint timed_out  # of the current call only
 

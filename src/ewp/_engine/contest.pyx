@@ -24,7 +24,7 @@ cdef struct Contest:
     int64_t until  # when the turn is up
     int64_t next_look
     int lead  # the soloist's wins in a row, or minus the crowd's
-    int lulls  # times in a row that nobody wanted the GIL
+    int thinned, lulls  # times that somebody wanted the GIL, and that nobody has since
     int64_t since, ran, workers  # the time, jobs_run() and the threads when measuring began
     int64_t cpu  # the soloist's CPU time then
     int64_t crowd_pace  # the time per job that the soloist has to beat
@@ -35,7 +35,7 @@ cdef inline bint is_solo_turn(Worker worker, int64_t moment, int64_t job_time, b
     cdef Contest* contest = &worker.engine.contest
     if contest.turn == CROWD:
         return (not tiny and solo_begins(contest, worker.hub, moment, job_time)
-                and claim_sprint(worker, contest.crowd_pace))
+                and claim_sprint(worker, min(contest.crowd_pace, <int64_t>SLOWEST_CONTESTED)))
     if contest.turn == THINNING and worker.hub.sprinter.get():
         return thins_out(worker, moment, job_time)
     return solo_goes_on(contest, worker.hub, moment, is_sprinter(worker))
@@ -44,14 +44,16 @@ cdef inline bint is_solo_turn(Worker worker, int64_t moment, int64_t job_time, b
 cdef bint thins_out(Worker worker, int64_t moment, int64_t job_time) noexcept:
     """False if this worker is in nobody's way. If few are, they sleep, and the crowd has won."""
     cdef Contest* contest = &worker.engine.contest
-    if job_time < contest.crowd_pace:
+    cdef bint is_quick = job_time < contest.crowd_pace
+    if is_quick and contest.thinned >= SMALL_CROWD:  # without that, it may be one among sleepers
         contest.turn, contest.next_look = CLEARING, moment + LONGEST_CLEARING
-        return claim_sprint(worker, contest.crowd_pace)
+        return claim_sprint(worker, min(contest.crowd_pace, <int64_t>SLOWEST_CONTESTED))
     if moment >= contest.next_look or contest.lulls >= MOST_LULLS:
         end_solo(contest, worker.hub, moment)
         return False
     cdef bint wanted = offer_gil(False)
-    contest.lulls = 0 if wanted else contest.lulls + 1
+    contest.thinned += wanted
+    contest.lulls = 0 if wanted else contest.lulls + (not is_quick)
     return contest.turn != CROWD and (wanted or is_sprinter(worker))
 
 
@@ -102,14 +104,16 @@ cdef bint solo_begins(Contest* contest, Hub* hub, int64_t moment, int64_t job_ti
         contest.turn, contest.next_look = CLEARING, moment + crowd * pace
     elif (crowd > SMALL_CROWD and pace > SLOWEST_BRISK_JOB
           and hub.workers.get() == contest.workers and hub.searching.get() <= 1):  # it has formed
-        contest.turn, contest.next_look, contest.lulls = THINNING, moment + LONGEST_CLEARING, 0
+        contest.turn, contest.next_look = THINNING, moment + LONGEST_CLEARING
+        contest.thinned = contest.lulls = 0
     contest.crowd_pace = pace
     return contest.turn != CROWD
 
 
 cdef bint solo_goes_on(Contest* contest, Hub* hub, int64_t moment, bint is_soloist) noexcept:
     """It also ends with its sprint, as when the soloist blocks."""
-    if not hub.sprinter.get():
+    # Jobs that the others finish can keep the searcher from noticing that.
+    if not hub.sprinter.get() or (not is_soloist and moment > contest.next_look + SHORTEST_TURN):
         end_solo(contest, hub, moment)
         return False
     cdef bint is_clear = contest.turn == CLEARING and running_workers(hub) == 1

@@ -36,7 +36,7 @@ cdef object call_directly(Task task):
         raise CancelledError("the job was told to stop")
     if error is not None:
         if is_discarded_by(task, error) and (decorator := decorating_job(task)) is not None:
-            adopt_duplicate(decorator, error)
+            note_duplicate(decorator, error, True)
         raise_as_it_is(error)
     return value
 
@@ -70,7 +70,11 @@ cdef Job decorating_job(Task task):
     for _ in range(MOST_DECORATORS):
         if fn is None or wrapped_in(<PyObject*>fn) is wrapped:
             return None if fn is None else job
-        fn = fn.func if type(fn) is partial_type else getattr(fn, "__wrapped__", None)
+        method = getattr(type(fn), "__call__", None)
+        if isinstance(fn, partial_type):
+            fn = fn.func
+        else:
+            fn = method if is_wrapped(<PyObject*>method) else getattr(fn, "__wrapped__", None)
     return None
 
 
@@ -109,7 +113,7 @@ cdef int block(Task task) except -1:
             promote(worker, future)
         if spin_detached(&future.home.patience, is_done, <void*>future, 0):
             return 0
-    elif future is not None and not is_left_behind(task):
+    elif future is not None:
         worker = task.patron  # a key, perhaps held by a job in this worker's queue
     cdef int64_t began = now()
     wait_stalled(worker, task.bell, NEVER)
@@ -131,6 +135,7 @@ cdef bint call_here(Task task, Call call) except -1:
             task.phase = CALLING
     del spent_token
     if aside:
+        task.is_aside = True
         future = <FutureCore>stand_in(task._make_aside, call)
         # A quick call then needs no watcher, and no waking.
         spin_detached(&future.home.patience, is_done, <void*>future, 0)

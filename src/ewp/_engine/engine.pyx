@@ -266,7 +266,7 @@ cdef bint is_inside(Engine engine) noexcept:
     cdef ThreadRole* me = role()
     if me.inside == <PyObject*>engine:
         return True
-    if me.task and (<Task>me.task).acts_for(engine.home):
+    if me.task and (<Task>me.task).acts_for(engine.home) and not is_left_behind(<Task>me.task):
         return True
     return me.worker and (<Worker>me.worker).engine is engine and not (<Worker>me.worker).is_stray()
 
@@ -284,6 +284,11 @@ cdef inline void conclude(Engine engine, FutureCore future, object outcome, Endi
     if store_outcome(future, outcome, ending):
         notify(future)
     release(&engine.hub, 1)
+
+
+def leave_job():
+    """In a forked process that will never return into the job which started it."""
+    role()[0] = ThreadRole(NULL, NULL, NULL, NULL, NULL, 0)
 
 
 def after_fork():

@@ -11,6 +11,7 @@ cdef class Failure:
 
     cdef object error
     cdef str job_name
+    cdef object variables  # of the job's context, for the log; dropped once it is read
     cdef Word unread
     cdef int forks
     cdef bint discarded
@@ -25,12 +26,14 @@ cdef class Failure:
         return True
 
     cdef object read(self):
-        self.mark_read()
+        if self.mark_read():
+            self.variables = None
         return self.error
 
     cdef int log_if_unread(self) except -1:
         if self.mark_read() and self.forks == forks:
-            log_failure(self.error, self.job_name)
+            context = checked(context_with(<PyObject*>self.variables))
+            context.run(log_failure, self.error, self.job_name)
         return 0
 
 
@@ -70,20 +73,23 @@ cdef void report(object host, object error, Job job) noexcept:
             raise  # to sys.unraisablehook
 
 
-cdef int adopt_duplicate(Job job, object error) except -1:
+cdef int note_duplicate(Job job, object error, bint own) except -1:
     """Only a job's own steps discard it. Any other Duplicate has cut its function short."""
-    reference = weakref.ref(error)  # its traceback leads back to the job
-    with cython.critical_section(job):
-        job.duplicate = reference
+    if isinstance(error, Duplicate) and not is_noted(job, error):
+        reference = weakref.ref(error)  # its traceback leads back to the job
+        with cython.critical_section(job):
+            job.duplicate, job.duplicate_is_own = reference, own
     return 0
 
 
-cdef bint is_discarded_by(Job job, object error) noexcept:
-    if job is None or not isinstance(error, Duplicate):
-        return False
+cdef bint is_noted(Job job, object error) noexcept:
     with cython.critical_section(job):
         reference = job.duplicate
     return reference is not None and reference() is error
+
+
+cdef inline bint is_discarded_by(Job job, object error) noexcept:
+    return job is not None and job.duplicate_is_own and is_noted(job, error)
 
 
 cdef Ending judge(Engine engine, object error, Job job) noexcept:
@@ -109,7 +115,7 @@ cdef Failure record_failure(Engine engine, object error, Job job, Ending ending,
             report(engine.host(), error, job)
         else:
             failure.job_name = "a job" if job is None else name_of(job.fn)
-            failure.forks = forks
+            failure.variables, failure.forks = <object>current_variables(), forks
             failure.unread.set(1)
             unread_failures.add(1)
         return failure

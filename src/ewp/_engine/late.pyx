@@ -10,17 +10,13 @@ cdef int leave_late_call(Task task) except -1:
         if type(decorator) is Task:  # its keys and its retry wait too
             with cython.critical_section(decorator):
                 (<Task>decorator).inner_stray = stray
-        if worker is not None and running_job() is not None:
+        if task.is_aside and worker is not None and running_job() is not None:
             worker.late_calls[task] = over = running_future()
-            stray.add_done_callback(partial(_end_late_call, worker.late_calls, task, over))
+            forget = partial(worker.late_calls.pop, task, None)
+            stray.add_done_callback(partial(_call_then_settle, task, forget, over))
     if is_own(worker) and worker.late_calls:
         worker.pace.countdown = 0  # so that other jobs pay for no look at them
     return 0
-
-
-def _end_late_call(dict late_calls, Task task, FutureCore over, _stray):
-    late_calls.pop(task, None)
-    settle_quietly(over)
 
 
 cdef int take_inner_stray(Task task) except -1:

@@ -80,9 +80,10 @@ cdef int resume_innermost(Task task) except -1:
     if not PyGen_Check(top):
         end_hook(task, pop_step(task))
         return 0
+    if task.error is not None:
+        note_duplicate(task, task.error, False)
     task.stepper, task.layer = role(), len(task.stack) - 1
-    thrown = task.error
-    if thrown is None:
+    if task.error is None:
         value, task.value = task.value, None
         status = PyIter_Send(top, value, &result)
         if status == PYGEN_ERROR:
@@ -96,8 +97,8 @@ cdef int resume_innermost(Task task) except -1:
     task.stepper = NULL
     if status != PYGEN_NEXT:
         pop_step(task)
-        if task.error is not thrown and isinstance(task.error, Duplicate):
-            adopt_duplicate(task, task.error)
+        if task.error is not None:
+            note_duplicate(task, task.error, True)
     elif task.step is None:
         raise TypeError("a step must be a Call, a Scope, a Future or a duration, not None")
     return 0

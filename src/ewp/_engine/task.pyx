@@ -49,6 +49,7 @@ cdef class Task(Job):
     cdef Job outer  # until this call has been linked to its token
     cdef Task caller
     cdef bint from_call  # made by its caller's function, and not by its steps
+    cdef bint is_aside  # its function is on a spare thread
     cdef Worker patron  # whose job made the call, and waits for it
     cdef object unlink
 
@@ -105,6 +106,7 @@ cdef class Task(Job):
         try:
             return checked(make_call(self, call))
         finally:
+            self.is_aside = False
             leave_task(outer)
 
     cdef CancelToken new_token(self):
@@ -127,7 +129,7 @@ cdef class Task(Job):
     cdef inline bint acts_for(self, Home home) noexcept:
         """Whether this is a direct call that a job of that pool has left to another thread."""
         return (self.patron is not None and self.patron.engine.home is home
-                and <PyObject*>self.patron != role().worker and not is_left_behind(self))
+                and <PyObject*>self.patron != role().worker)
 
     cdef void report_error(self, object error) noexcept:
         report(None if self.engine is None else self.engine.host(), error, None)

@@ -6,7 +6,9 @@ import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Executor, Future
+from contextvars import Context
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
 from ewp import _core
@@ -25,12 +27,22 @@ def offload(executor: Executor) -> Decorator:
         kind = type(executor).__name__
         raise TypeError(f"executor must be a concurrent.futures.Executor, not {kind}")
 
+    stdlib = sys.modules.get("concurrent.futures.process")
+    is_stdlibs = stdlib is not None and isinstance(executor, stdlib.ProcessPoolExecutor)
+
+    def submit(parcel: _Parcel) -> Future[Any]:
+        if is_stdlibs:  # it may fork here, and its process would keep this job's context for good
+            return Context().run(executor.submit, parcel)
+        return executor.submit(parcel)
+
     def decorate(fn: Callable[P, T], /) -> Callable[P, T]:
+        may_be_bare = is_stdlibs and not hasattr(fn, "__wrapped__")
+
         def steps(job: Task, call: Call) -> Steps:
             flight = _Flight()
             job.delegate(flight)
             # As a call, since `submit` may block, and since limits and windows count from here.
-            yield Call(flight.launch, executor, _Parcel(call, alias))
+            yield Call(flight.launch, submit, _Parcel(call, alias, may_be_bare))
             return (yield flight)
 
         wrapped = wrap(fn, steps, at_submit=False)
@@ -62,12 +74,30 @@ def _is_found_by_name(fn: Callable[..., Any]) -> bool:
     return found is fn
 
 
+class _OnArrival:
+    """Unpickles as `fn(*args)`."""
+
+    def __init__(self, fn: Callable[..., Any], *args: object) -> None:
+        self._recipe = fn, args
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return self._recipe
+
+
+def _alias_or_bare(alias: Callable[..., Any]) -> _OnArrival:
+    """After `work = offload(...)(work)` under a main guard, the other side has it bare."""
+    name = alias.__qualname__.rpartition(".")[0]
+    named = _OnArrival(resolve_name, f"{alias.__module__}:{name}")
+    return _OnArrival(getattr, named, _ALIAS, named)
+
+
 class _Parcel:
     """A call without arguments, so that the executor takes none of them for its own."""
 
-    def __init__(self, call: Call, alias: Callable[..., Any]) -> None:
+    def __init__(self, call: Call, alias: Callable[..., Any], may_be_bare: bool) -> None:
         self._call = call
         self._alias = alias
+        self._may_be_bare = may_be_bare
         self.__name__ = call.name
 
     def __call__(self) -> Any:
@@ -75,8 +105,10 @@ class _Parcel:
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """It arrives as a `partial`, so the other side needs nothing of ewp."""
-        fn = self._alias if _is_found_by_name(self._alias) else self._call.fn
-        return partial(fn, *self._call.args, **self._call.kwargs).__reduce__()
+        fn: object = self._call.fn
+        if _is_found_by_name(self._alias):
+            fn = _alias_or_bare(self._alias) if self._may_be_bare else self._alias
+        return partial, (fn,), (fn, self._call.args, self._call.kwargs, None)
 
     def __dask_tokenize__(self) -> str:
         """dask runs calls with equal tokens only once."""
@@ -89,11 +121,11 @@ class _Flight(_core.Future[Any]):
     _remote: Future[Any] | None = None
     _unwanted = False
 
-    def launch(self, executor: Executor, parcel: _Parcel) -> None:
+    def launch(self, submit: Callable[[_Parcel], Future[Any]], parcel: _Parcel) -> None:
         if not self.set_running_or_notify_cancel():
             return
         try:
-            self._remote = remote = executor.submit(parcel)
+            self._remote = remote = submit(parcel)
         except BaseException as error:
             self.set_exception(error)
             return
