@@ -98,6 +98,21 @@ def test_direct_call(race, peer):
     race(nullcontext, lambda _: list(map(fn, range(calls))), calls, expect=list(range(calls)))
 
 
+@pytest.mark.row("{call} of a function under retry, against backoff's", ThreadPool=1.5)
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:backoff")
+@peers("ThreadPool")
+@pytest.mark.parametrize("call", ["map", "imap"])
+def test_map_under_retry(race, peer, call):
+    backoff, items = pytest.importorskip("backoff"), list(range(50_000))
+    retry = ewp.retry(3) if peer == "ewp" else backoff.on_exception(backoff.expo, Exception)
+    fn = retry(identity)
+
+    def work(pool):
+        return list(getattr(pool, call)(fn, items))
+
+    race(partial(fresh, peer), work, len(items), 5, expect=items)
+
+
 @pytest.mark.row("a no-op under retry and timeout, against a bare one, {jobs:,} jobs", stdlib=3)
 @pytest.mark.parametrize("jobs", [5_000, 50_000])
 @peers("stdlib")

@@ -28,7 +28,7 @@ def start_map(Submitter pool not None, fn, tuple iterables not None, *, window=N
     results.next_breath = ITEMS_BETWEEN_BREATHS
     sources = [iter(iterable) for iterable in iterables]
     results.source = zip(*sources) if stream.star else sources[0]
-    in_bulk = stream.futures is None and all([type(source) in NEVER_BLOCKING for source in sources])
+    in_bulk = not stream.whole_jobs and all([type(source) in NEVER_BLOCKING for source in sources])
     results.batch = LARGEST_FEED if in_bulk else 1
     if not lazy:
         try:
@@ -50,8 +50,7 @@ cdef Stream new_stream(Submitter pool, object fn):
     submit = (<object>pool).submit
     if type(submit) is not builtin_method or submit.__self__ is not pool:
         stream.submit = submit
-    if stream.submit is not None or wrapped_in(<PyObject*>fn) is not None:
-        stream.futures = {}
+    stream.whole_jobs = stream.submit is not None or wrapped_in(<PyObject*>fn) is not None
     return stream
 
 
@@ -120,12 +119,8 @@ cdef class Results:
         if stream.engine.home.forked:
             return
         cancel_items(stream, None)
-        if stream.futures:
-            for future in reversed(stream.futures.copy().values()):  # so that none inherits a key
-                if isinstance(future, FutureCore):
-                    interrupt_future(future)
-                else:
-                    future.cancel()
+        if stream.whole_jobs:
+            stop_whole_jobs(stream)
         elif stream.done.get() < stream.fed:
             interrupt_running(stream.engine, <PyObject*>stream)
         if self.busy.swap_if(0, 1):  # otherwise the reader does this, once it notices
@@ -243,7 +238,7 @@ cdef class Results:
         cdef Stream stream = self.stream
         cdef int64_t index
         try:
-            if stream.futures is not None:
+            if stream.whole_jobs:
                 return feed_as_job(stream, <object>items[0], self.deadline)
             feed(stream, items, count, self.deadline)
             count = 0

@@ -21,7 +21,7 @@ cdef class Stream:
     cdef object fn
     cdef object variables  # of the context that each item runs in
     cdef bint star, ordered
-    cdef dict futures  # by position, where each item is a whole job; else None
+    cdef bint whole_jobs  # each item is submitted, and has a Delivery
     cdef object submit  # a subclass's own, which must see every item; else None
     cdef PyObject** cells
     cdef int64_t mask, fed
@@ -31,6 +31,8 @@ cdef class Stream:
     cdef int64_t horizon  # items before this have had their wait in NORMAL_LANE
     cdef bint has_ticket, has_front_ticket  # for the items after the horizon, and before it
     cdef bint lost_ticket  # to a lack of memory
+    cdef PyObject* oldest  # of the Deliveries that are listed
+    cdef PyObject* newest
     cdef Word done
     cdef Word spent  # closed, with nothing left to claim
     cdef bint reader_waits
@@ -47,29 +49,6 @@ cdef class Stream:
         for position in range(self.read, self.fed):
             Py_XDECREF(self.cells[position & self.mask])
         free(self.cells)
-
-
-@cython.final
-@cython.internal
-cdef class Delivery:
-    """The done-callback of an item that is a whole job."""
-
-    cdef Stream stream
-    cdef int64_t position
-
-    def __call__(self, future):
-        """For a future that is not ewp's."""
-        try:
-            outcome = future.result()
-        except BaseException as error:
-            outcome = new_failure(error)
-        self.deliver(outcome, future.cancelled())
-
-    cdef int deliver(self, object outcome, bint cancelled) except -1:
-        self.stream.futures.pop(self.position, None)
-        cdef Ending ending = CANCELLED if cancelled else COMPLETED
-        deposit(self.stream, self.position, retained(<PyObject*>outcome), ending)
-        return 0
 
 
 cdef traverseproc traverse_fields = (<PyTypeObject*>Stream).tp_traverse
@@ -134,28 +113,6 @@ cdef int feed(Stream stream, PyObject** items, int64_t count, int64_t deadline) 
         stream.has_ticket = issue_ticket(stream, NORMAL_LANE, TICKET)
     stream.lock.release()
     cancel_if_ticketless(stream)
-    return 0
-
-
-cdef int feed_as_job(Stream stream, object item, int64_t deadline) except -1:
-    args = item if stream.star else (item,)
-    if stream.submit is None:
-        future = accept_call(stream.engine, stream.fn, args, None, deadline, NO_DELAY, False)
-    else:
-        future = stream.submit(stream.fn, *args)
-    add_done_callback = future.add_done_callback
-    cdef int64_t position = stream.fed
-    cdef Delivery delivery = Delivery.__new__(Delivery)
-    delivery.stream, delivery.position = stream, position
-    stream.futures[position] = future
-    stream.lock.acquire()
-    stream.cells[position & stream.mask] = NULL
-    stream.claimed = stream.admitted = stream.fed = position + 1
-    stream.lock.release()
-    if type(future) is future_class:
-        on_done(future, delivery)
-        return raise_deferred()
-    add_done_callback(delivery)
     return 0
 
 
@@ -363,11 +320,9 @@ cdef bint await_outcome(Stream stream, int64_t deadline) except -1:
     cdef bint in_bulk = PARALLEL and stream.fed - stream.read > SMALLEST_BACKLOG
     if spin_detached(&home.patience, has_outcome, <void*>stream, GATHERING_PAUSE if in_bulk else 0):
         return True
-    cdef int64_t urgent = worker is not None and stream.futures is None
+    cdef int64_t urgent = worker is not None and not stream.whole_jobs
     if worker is not None and not urgent:
-        future = (<object>stream.futures).get(stream.read)
-        if future is None:  # unordered, so any will do
-            future = next(iter(stream.futures.copy().values()), None)
+        future = oldest_future(stream)
         if isinstance(future, FutureCore):
             promote(worker, future)
     stream.engine.hub.urgent.add(urgent)

@@ -138,7 +138,7 @@ cdef void notify(FutureCore future) noexcept:
     tell_all(future, waiters, False)
     if callbacks is None:
         return
-    cdef Worker worker = own_worker(future.home)
+    cdef Worker worker = None if type(callbacks) is Delivery else own_worker(future.home)
     if worker is not None:
         # A callback may block, and no job may wait behind it.
         worker.hub.lingering.add(1)
