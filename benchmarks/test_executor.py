@@ -145,7 +145,7 @@ def test_collecting(race, peer, collector):
     race(partial(executor, peer), work, jobs, rounds(peer), expect=sum(range(jobs)))
 
 
-def race_awaiting(race, peer, tasks, loop):
+def race_awaiting(race, peer, tasks, loop, *, as_executor=False):
     each = 100 if tasks > 1 else 3_000
     run_loop = asyncio.run if loop == "asyncio" else pytest.importorskip("uvloop").run
 
@@ -154,7 +154,7 @@ def race_awaiting(race, peer, tasks, loop):
 
     async def main(pool):
         in_executor = partial(asyncio.get_running_loop().run_in_executor, pool)
-        run = pool.run if peer == "ewp" else in_executor
+        run = pool.run if peer == "ewp" and not as_executor else in_executor
         return await asyncio.gather(*[client(run) for _ in range(tasks)])
 
     expected = [sum(range(each))] * tasks
@@ -173,6 +173,13 @@ def test_run_from_many_tasks(race, peer, loop):
 @pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
 def test_run_from_one_task(race, peer, loop):
     race_awaiting(race, peer, 1, loop)
+
+
+@pytest.mark.row("run_in_executor from {tasks} tasks", stdlib=2)
+@peers("stdlib")
+@pytest.mark.parametrize("tasks", [1, 100])
+def test_run_in_executor(race, peer, tasks):
+    race_awaiting(race, peer, tasks, "asyncio", as_executor=True)
 
 
 def crunch(seed):

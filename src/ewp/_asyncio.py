@@ -48,7 +48,7 @@ class _Inbox:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
-        self.arrived: deque[asyncio.Future[None]] = deque()
+        self.arrived: deque[Callable[[], object]] = deque()
         self.is_due = False  # whether the loop is going to `collect`
         self.newest: Future[Any] | None = None
 
@@ -59,8 +59,8 @@ class _Inbox:
             self.is_due = True
             self.loop.call_soon(self.collect)
 
-    def post(self, wakeup: asyncio.Future[None]) -> None:
-        self.arrived.append(wakeup)
+    def post(self, callback: Callable[[], object]) -> None:
+        self.arrived.append(callback)
         if not self.is_due:
             self.is_due = True
             _call_on(self.loop, self.collect)
@@ -73,12 +73,37 @@ class _Inbox:
         finally:
             self.is_due = False  # first, so that nothing arrives unannounced after the last look
             for _ in range(len(self.arrived)):
-                if not (wakeup := self.arrived.popleft()).done():
-                    wakeup.set_result(None)
+                try:
+                    self.arrived.popleft()()
+                except Exception as error:  # the others still get their news
+                    message = "a future's callback failed"
+                    self.loop.call_exception_handler({"message": message, "exception": error})
 
 
 # By the id of the loop. Only those who wait keep an inbox, and so its loop, alive.
 _inboxes: WeakValueDictionary[int, _Inbox] = WeakValueDictionary()
+
+
+def _inbox_of(loop: asyncio.AbstractEventLoop) -> tuple[_Inbox, bool]:
+    """And whether nobody else is waiting on it."""
+    if (inbox := _inboxes.get(id(loop))) is not None:
+        return inbox, False
+    inbox = _inboxes[id(loop)] = _Inbox(loop)
+    return inbox, True
+
+
+def by_inbox(future: Future[Any], callback: Callable[[Future[Any]], object]) -> object:
+    """For the callback of `wrap_future`, and so of `run_in_executor`, which wakes the loop."""
+    loop, cells = asyncio._get_running_loop(), callback.__closure__ or ()
+    if loop is None or not any(cell.cell_contents is loop for cell in cells):
+        return callback  # it is for another loop
+    if sys.version_info < (3, 14) and callback.__name__ == "_call_set_state":
+        # There it would wake the loop even from the loop's own thread.
+        free = dict(zip(callback.__code__.co_freevars, cells, strict=True))
+        callback = partial(free["_set_state"].cell_contents, free["destination"].cell_contents)
+    inbox, _ = _inbox_of(loop)
+    inbox.expect(future)
+    return lambda ended: inbox.post(partial(callback, ended))
 
 
 class _Waiter:
@@ -88,17 +113,17 @@ class _Waiter:
 
     def __init__(self) -> None:
         loop = asyncio.get_running_loop()
-        inbox = _inboxes.get(id(loop))
-        self.is_alone = inbox is None
-        if inbox is None:
-            inbox = _inboxes[id(loop)] = _Inbox(loop)
-        self.inbox = inbox
+        self.inbox, self.is_alone = _inbox_of(loop)
         self.wakeup: asyncio.Future[None] = loop.create_future()
 
     def add_result(self, _future: object) -> None:
-        self.inbox.post(self.wakeup)
+        self.inbox.post(self.wake)
 
     add_exception = add_cancelled = add_result
+
+    def wake(self) -> None:
+        if not self.wakeup.done():
+            self.wakeup.set_result(None)
 
 
 async def outcome_of(future: Future[T], *, for_run: bool = False) -> T:

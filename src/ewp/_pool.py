@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import itertools
 from concurrent.futures import Executor
-from functools import cache
 
 from ewp import _checks, _process
-from ewp._core import CancelToken, Clock, Intake, as_seconds, specialize, start_map
+from ewp._core import CancelToken, Clock, Intake, as_seconds, asyncio_part, specialize, start_map
 from ewp._errors import ShutdownTimeout
 from ewp._supervisor import Supervisor
 
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from contextlib import AbstractContextManager
     from datetime import datetime
-    from types import ModuleType, TracebackType
+    from types import TracebackType
     from typing import Any, ParamSpec, Self, TypeVar
 
     from ewp._checks import Duration
@@ -31,14 +30,6 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 _pool_numbers = itertools.count()
-
-
-@cache
-def _asyncio() -> ModuleType:
-    """Imported on first use, as asyncio is slow to import, and an import statement is too."""
-    from ewp import _asyncio
-
-    return _asyncio
 
 
 @specialize
@@ -140,7 +131,7 @@ class Pool(Intake, Executor):
 
     async def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run the job and return its result, without ever blocking the event loop."""
-        value: T = await _asyncio().run(self._supervisor.engine, fn, args, kwargs)
+        value: T = await asyncio_part().run(self._supervisor.engine, fn, args, kwargs)
         return value
 
     def group(self) -> Group:
@@ -231,7 +222,7 @@ class Pool(Intake, Executor):
     ) -> Leftovers:
         """`shutdown`, for asyncio."""
         seconds = _checks.optional_seconds(timeout, "timeout")
-        leftovers: Leftovers = await _asyncio().shutdown(
+        leftovers: Leftovers = await asyncio_part().shutdown(
             self._supervisor, wait, cancel_futures, seconds
         )
         self._supervisor.timed_out = False  # the caller has been told
@@ -272,7 +263,7 @@ class Pool(Intake, Executor):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        await _asyncio().leave(self._supervisor, error)
+        await asyncio_part().leave(self._supervisor, error)
 
     def __del__(self) -> None:
         if (supervisor := getattr(self, "_supervisor", None)) is not None:

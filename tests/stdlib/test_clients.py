@@ -1,6 +1,7 @@
 """Real libraries that take an executor."""
 
 import asyncio
+import contextlib
 import contextvars
 import threading
 import time
@@ -138,3 +139,40 @@ def test_tornados_run_on_executor(executor):
             await service.divide(6, 0)
 
     asyncio.run(main())
+
+
+def test_a_run_of_quick_jobs_lets_other_tasks_in(run_loop, executor):
+    async def main():
+        loop = asyncio.get_running_loop()
+        for _ in range(100):
+            turns = []
+            (future := executor.submit(int)).result(PATIENCE)
+            loop.call_soon(turns.append, "other")
+            await asyncio.wrap_future(future)
+            assert turns == ["other"]
+
+    run_loop(main())
+
+
+def test_a_future_can_be_wrapped_for_a_loop_that_is_not_running(run_loop, executor, gate):
+    other = asyncio.new_event_loop()
+
+    async def wrap():
+        return [asyncio.wrap_future(executor.submit(gate.wait, PATIENCE), loop=other)]
+
+    with contextlib.closing(other):
+        [wrapped] = run_loop(wrap())
+        gate.set()
+        assert other.run_until_complete(asyncio.wait_for(wrapped, PATIENCE))
+
+
+def test_a_job_may_outlive_its_loop(run_loop, executor, gate, caplog):
+    async def leave_behind():
+        future = executor.submit(gate.wait, PATIENCE)
+        asyncio.wrap_future(future)
+        return [future]
+
+    [future] = run_loop(leave_behind())
+    gate.set()
+    executor.shutdown()
+    assert (future.result(), caplog.records) == (True, [])

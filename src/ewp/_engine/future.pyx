@@ -84,6 +84,8 @@ cdef class FutureCore:
 
     def add_done_callback(self, fn):
         """Call `fn(future)` when the job ends, or now if it has."""
+        if is_from(fn, "asyncio.futures"):
+            fn = asyncio_part().by_inbox(self, fn)
         on_done(self, for_any_thread(fn))
         raise_deferred()
 
@@ -169,8 +171,7 @@ class Future(FutureCore, stdlib.Future):
     _stray = None  # a future for a call of its job that has outlasted a time limit
 
     def __await__(self):
-        from ewp._asyncio import outcome_of
-        return outcome_of(self).__await__()
+        return asyncio_part().outcome_of(self).__await__()
 
     def __setattr__(self, name, value):
         track(self)

@@ -76,14 +76,27 @@ cdef int remove_waiter(FutureCore future, object waiter) except -1:
     return 0
 
 
+cdef object asyncio_module = None
+
+
+cpdef object asyncio_part():
+    """`ewp._asyncio`, on first use: asyncio is slow to import, and an import statement is too."""
+    global asyncio_module
+    if asyncio_module is None:
+        from ewp import _asyncio
+        asyncio_module = _asyncio
+    return asyncio_module
+
+
+cdef inline bint is_from(object callback, str module) except -1:
+    cdef PyObject* fn = <PyObject*>callback
+    cdef PyObject* its_module = PyFunction_GET_MODULE(fn) if PyFunction_Check(fn) else NULL
+    return its_module != NULL and <object>its_module == module
+
+
 cdef inline object for_any_thread(object callback):
     """`asyncio.wait` takes whatever can be awaited for a future that calls back on its loop."""
-    cdef PyObject* fn = <PyObject*>callback
-    cdef PyObject* module = PyFunction_GET_MODULE(fn) if PyFunction_Check(fn) else NULL
-    if module != NULL and <object>module == "asyncio.tasks":
-        from ewp._asyncio import relay_for
-        return relay_for(callback)
-    return callback
+    return asyncio_part().relay_for(callback) if is_from(callback, "asyncio.tasks") else callback
 
 
 cdef int on_done(FutureCore future, object callback) except -1:
