@@ -48,9 +48,10 @@ class _Inbox:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
-        self.arrived: deque[Callable[[], object]] = deque()
+        self.arrived: deque[_Waiter | _Relay] = deque()
         self.is_due = False  # whether the loop is going to `collect`
         self.newest: Future[Any] | None = None
+        _inboxes[id(loop)] = self
 
     def expect(self, future: Future[Any]) -> None:
         """Look in once unasked, since waking a loop costs far more than a tiny job."""
@@ -59,8 +60,8 @@ class _Inbox:
             self.is_due = True
             self.loop.call_soon(self.collect)
 
-    def post(self, callback: Callable[[], object]) -> None:
-        self.arrived.append(callback)
+    def post(self, watcher: _Waiter | _Relay) -> None:
+        self.arrived.append(watcher)
         if not self.is_due:
             self.is_due = True
             _call_on(self.loop, self.collect)
@@ -74,7 +75,7 @@ class _Inbox:
             self.is_due = False  # first, so that nothing arrives unannounced after the last look
             for _ in range(len(self.arrived)):
                 try:
-                    self.arrived.popleft()()
+                    self.arrived.popleft().wake()
                 except Exception as error:  # the others still get their news
                     message = "a future's callback failed"
                     self.loop.call_exception_handler({"message": message, "exception": error})
@@ -84,12 +85,20 @@ class _Inbox:
 _inboxes: WeakValueDictionary[int, _Inbox] = WeakValueDictionary()
 
 
-def _inbox_of(loop: asyncio.AbstractEventLoop) -> tuple[_Inbox, bool]:
-    """And whether nobody else is waiting on it."""
-    if (inbox := _inboxes.get(id(loop))) is not None:
-        return inbox, False
-    inbox = _inboxes[id(loop)] = _Inbox(loop)
-    return inbox, True
+class _Relay:
+    """A done-callback that makes another on a loop."""
+
+    __slots__ = ("callback", "ended", "inbox")
+
+    def __init__(self, inbox: _Inbox, callback: Callable[[Future[Any]], object]) -> None:
+        self.inbox, self.callback = inbox, callback
+
+    def __call__(self, ended: Future[Any]) -> None:
+        self.ended = ended
+        self.inbox.post(self)
+
+    def wake(self) -> None:
+        self.callback(self.ended)
 
 
 def by_inbox(future: Future[Any], callback: Callable[[Future[Any]], object]) -> object:
@@ -101,9 +110,9 @@ def by_inbox(future: Future[Any], callback: Callable[[Future[Any]], object]) -> 
         # There it would wake the loop even from the loop's own thread.
         free = dict(zip(callback.__code__.co_freevars, cells, strict=True))
         callback = partial(free["_set_state"].cell_contents, free["destination"].cell_contents)
-    inbox, _ = _inbox_of(loop)
+    inbox = _inboxes.get(id(loop)) or _Inbox(loop)
     inbox.expect(future)
-    return lambda ended: inbox.post(partial(callback, ended))
+    return _Relay(inbox, callback)
 
 
 class _Waiter:
@@ -111,13 +120,14 @@ class _Waiter:
 
     __slots__ = ("inbox", "is_alone", "wakeup")
 
-    def __init__(self) -> None:
-        loop = asyncio.get_running_loop()
-        self.inbox, self.is_alone = _inbox_of(loop)
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        inbox = _inboxes.get(id(loop))
+        self.is_alone = inbox is None
+        self.inbox = inbox or _Inbox(loop)
         self.wakeup: asyncio.Future[None] = loop.create_future()
 
     def add_result(self, _future: object) -> None:
-        self.inbox.post(self.wake)
+        self.inbox.post(self)
 
     add_exception = add_cancelled = add_result
 
@@ -126,10 +136,13 @@ class _Waiter:
             self.wakeup.set_result(None)
 
 
-async def outcome_of(future: Future[T], *, for_run: bool = False) -> T:
-    """The job's value or error. Cancelling the task cancels the job, or else its token."""
+async def outcome_of(future: Future[T], run_on: asyncio.AbstractEventLoop | None = None) -> T:
+    """The job's value or error. Cancelling the task cancels the job, or else its token.
+
+    run_on: the running loop, given by `run` alone.
+    """
     if not future.done():
-        waiter = _Waiter()
+        waiter = _Waiter(run_on or asyncio.get_running_loop())
         waiters: Any = future._waiters
         try:
             if waiter.is_alone:  # there are no other jobs to gather with this one
@@ -144,10 +157,10 @@ async def outcome_of(future: Future[T], *, for_run: bool = False) -> T:
         finally:
             waiters.remove(waiter)
             del waiters  # it holds the future, unseen by the collector
-    elif for_run:  # a loop of quick jobs must not starve other tasks
+    elif run_on is not None:  # a loop of quick jobs must not starve other tasks
         await asyncio.sleep(0)
     if future.cancelled():
-        if for_run:  # nobody asked the task to stop, and a TaskGroup would count it as done
+        if run_on is not None:  # nobody asked the task to stop; a TaskGroup would count it as done
             raise concurrent.futures.CancelledError("the pool was stopped before the job was done")
         raise asyncio.CancelledError("the job was cancelled")
     try:
@@ -234,7 +247,7 @@ async def _submit_in_turn(engine: Engine, offer: Callable[[], Future[T] | None])
 async def run(
     engine: Engine, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> T:
-    asyncio.get_running_loop()  # under trio, fail before the job is accepted
+    loop = asyncio.get_running_loop()  # under trio, fail before the job is accepted
     future = None if engine in _lines else engine.offer(fn, args, kwargs)
     if future is None and engine.inside:  # let in over the bound, so this does not wait
         future = engine.schedule(0, fn, args, kwargs)
@@ -243,7 +256,7 @@ async def run(
         offer = partial(copy_context().run, engine.offer, fn, args, kwargs)
         future = await _submit_in_turn(engine, offer)
     try:
-        return await outcome_of(future, for_run=True)
+        return await outcome_of(future, loop)
     finally:
         del future  # as in `outcome_of`
 
