@@ -20,6 +20,7 @@ MOST_WORKERS = 32_768
 LARGEST_CAPACITY = 1_000_000_000
 # The flags of a code object, without `inspect`, which is slow to import.
 _GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200
+_LAZY = _GENERATOR | _COROUTINE | _ASYNC_GENERATOR
 
 
 def count(value: Any, name: str, least: int, most: int | None = None) -> int:
@@ -59,8 +60,10 @@ def function(value: object, name: str, *, optional: bool = False) -> None:
 
 def plain_function(value: object, name: str, *, optional: bool = False) -> None:
     """Calling a generator or coroutine function runs none of it."""
-    function(value, name, optional=optional)
-    if value is not None and _code_flags(value) & (_GENERATOR | _COROUTINE | _ASYNC_GENERATOR):
+    if value is None and optional:
+        return
+    function(value, name)
+    if _code_flags(value) & _LAZY:
         raise TypeError(f"{name} must be a plain function, not a generator or `async def` function")
 
 
@@ -76,6 +79,8 @@ def is_generator_function(value: object) -> bool:
 
 
 def _code_flags(fn: object) -> int:
+    if type(fn) is FunctionType:
+        return fn.__code__.co_flags
     while isinstance(fn, partial | MethodType | staticmethod):
         fn = fn.func if isinstance(fn, partial) else fn.__func__
     if not hasattr(fn, "__code__") and isinstance(method := type(fn).__call__, FunctionType):

@@ -144,8 +144,7 @@ class Wrapped:
         cls,
         fn: Callable[..., Any],
         steps: Callable[[Task, Call], Generator[Any, Any, Any]],
-        *,
-        at_submit: bool | None = False,
+        at_submit: bool | None = None,
         priority: int | None = None,
     ) -> Self: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...

@@ -12,7 +12,7 @@ cdef class Wrapped:
     cdef int lane
     cdef object function  # a weak reference, or None in a copy
 
-    def __cinit__(self, fn, steps, *, at_submit=False, priority=None):
+    def __cinit__(self, fn, steps, at_submit=None, priority=None):
         """`at_submit` None means "if `fn` does". `priority` is 1, 0 or -1, or None for `fn`'s."""
         cdef Wrapped inner = wrapped_in(<PyObject*>fn)
         self.fn = fn

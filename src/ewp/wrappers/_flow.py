@@ -136,6 +136,6 @@ def _sequence(
         return value
 
     # Not `wrap`: this is a new function, with a name and a default key of its own.
-    sequence = function_for(Wrapped(first, steps, at_submit=None))
+    sequence = function_for(Wrapped(first, steps))
     set_name(sequence, f"{kind}({', '.join(Call(fn).name for fn in functions)})")
     return sequence

@@ -74,13 +74,14 @@ def retry(
 
 def matcher(on: Errors) -> Callable[[BaseException], object]:
     """Whether an exception is a failure that `on` selects."""
-    members = get_args(on)  # of a union, which may be callable too
-    if callable(on) and not isinstance(on, type) and not members:
+    members = (on,) if isinstance(on, type) else get_args(on)  # a union may be callable too
+    if callable(on) and not members:
         _checks.plain_function(on, "on")
         return lambda error: is_failure(error) and on(error)
     kinds: tuple[Any, ...] = members or (
         tuple(on) if isinstance(on, tuple | list | set | frozenset) else (on,)
     )
-    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
-        raise TypeError(f"on must be exception classes or a predicate, not {on!r}")
+    for kind in kinds:
+        if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+            raise TypeError(f"on must be exception classes or a predicate, not {on!r}")
     return lambda error: isinstance(error, kinds) and is_failure(error)

@@ -51,13 +51,19 @@ def wrap(
     at_submit: whether they start on the submitter's thread, or on a worker. None does as `fn` does.
     priority: the job's, unless an outer wrapper sets one.
     """
-    _checks.plain_function(fn, "fn")
     _checks.function(steps, "steps")
     if not _checks.is_generator_function(steps):
         raise TypeError("steps must be a generator function")
     _checks.optional_instance(at_submit, "at_submit", bool)
     _checks.optional_instance(priority, "priority", Priority)
-    wrapped = function_for(Wrapped(fn, steps, at_submit=at_submit, priority=priority))
+    return _wrap(fn, steps, at_submit, priority)
+
+
+def _wrap(
+    fn: Any, steps: Callable[[Task, Call], Steps], at_submit: bool | None, priority: Priority | None
+) -> Callable[..., Any]:
+    _checks.plain_function(fn, "fn")
+    wrapped = function_for(Wrapped(fn, steps, at_submit, priority))
     update_wrapper(wrapped, fn)
     if not hasattr(fn, "__qualname__"):
         set_name(wrapped, Call(fn).name)
@@ -72,7 +78,12 @@ def function_for(wrapped: Wrapped) -> Callable[..., Any]:
     return call
 
 
-def decorator(steps: Callable[[Task, Call], Steps], **options: Any) -> Decorator:
+def decorator(
+    steps: Callable[[Task, Call], Steps],
+    *,
+    at_submit: bool | None = None,
+    priority: Priority | None = None,
+) -> Decorator:
     def decorate(fn: Any = None, /, *args: object, **kwargs: object) -> Any:
         if args or kwargs or not callable(fn) or isinstance(fn, staticmethod):
             # A bare `@unique` takes the function for its key, and leaves this in its place.
@@ -81,7 +92,7 @@ def decorator(steps: Callable[[Task, Call], Steps], **options: Any) -> Decorator
                 "needs its parentheses, as in `@unique()`, and goes below `@classmethod` "
                 "and `@staticmethod`"
             )
-        return wrap(fn, steps, **options)
+        return _wrap(fn, steps, at_submit, priority)
 
     return decorate
 
