@@ -113,6 +113,20 @@ def test_map_under_retry(race, peer, call):
     race(partial(fresh, peer), work, len(items), 5, expect=items)
 
 
+@pytest.mark.row("retry applied anew at each submit, against backoff's", stdlib=2)
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:backoff")
+@peers("stdlib")
+def test_wrapping_at_submit(race, peer):
+    backoff, items = pytest.importorskip("backoff"), list(range(5_000))
+    retry = ewp.retry if peer == "ewp" else partial(backoff.on_exception, backoff.expo, Exception)
+
+    def work(pool):
+        futures = [pool.submit(retry()(identity), item) for item in items]
+        return [future.result() for future in futures]
+
+    race(partial(fresh, peer), work, len(items), 5, expect=items)
+
+
 @pytest.mark.row("a no-op under retry and timeout, against a bare one, {jobs:,} jobs", stdlib=3)
 @pytest.mark.parametrize("jobs", [5_000, 50_000])
 @peers("stdlib")
