@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import functools
 import threading
+import time
 import weakref
 
 import pytest
@@ -251,6 +252,43 @@ def test_a_key_is_held_through_a_decorator_until_the_late_call_returns(
     eventually(lambda: len(locker) == 0)
 
 
+@pytest.mark.parametrize("outer_limit", [None, 1, 2, 3])
+@pytest.mark.parametrize("directly", [False, True], ids=["pooled", "direct"])
+@pytest.mark.parametrize("offloaded", [False, True], ids=["aside", "offloaded"])
+def test_a_key_outlasts_every_late_call_that_a_decorator_made(
+    make_pool, clock, gate, offloaded, directly, outer_limit
+):
+    pool, locker, executor = make_pool(clock=clock), ewp.MemoryLocker(), make_pool(2)
+    arrived, go_on, left = threading.Semaphore(0), threading.Event(), threading.Event()
+
+    def call(until):
+        arrived.release()
+        assert until.wait(PATIENCE)
+
+    inner = timeout(1)(ewp.offload(executor)(call) if offloaded else call)
+
+    @functools.wraps(inner)
+    def twice():
+        for until in (gate, go_on):
+            with contextlib.suppress(JobTimeout, concurrent.futures.CancelledError):
+                inner(until)
+        assert go_on.wait(PATIENCE)
+        left.set()
+
+    fn = ewp.no_overlap(locker=locker)(timeout(outer_limit)(twice) if outer_limit else twice)
+    future = pool.submit(plainly_decorated(fn) if directly else fn)
+    for _ in range(min(outer_limit or 2, 2)):
+        assert arrived.acquire(timeout=PATIENCE)
+        clock.advance(1)
+    go_on.set()
+    assert isinstance(future.exception(PATIENCE), JobTimeout) == (outer_limit in (1, 2))
+    assert left.wait(PATIENCE)
+    time.sleep(0.02)  # for a wrong release to show
+    assert len(locker) == 1
+    gate.set()
+    eventually(lambda: len(locker) == 0)
+
+
 def test_a_retry_waits_for_a_late_call_beneath_a_decorator(timed_pool, clock, gate, stuck, settle):
     future = timed_pool.submit(retry(backoff=0)(decorated(timeout(1)(stuck))))
     stuck.arrived()
@@ -272,13 +310,24 @@ def test_a_chain_goes_on_past_a_late_call_that_its_step_gave_up_on(timed_pool, c
     assert future.result(PATIENCE) == "next"
 
 
-def test_a_late_call_on_another_executor_holds_no_worker(timed_pool, clock, gate):
-    arrived = threading.Semaphore(0)
-    with concurrent.futures.ThreadPoolExecutor(3) as executor:
+@pytest.mark.parametrize("submit_is_late_too", [False, True])
+def test_a_late_call_on_another_executor_holds_no_worker(
+    timed_pool, clock, gate, submit_is_late_too
+):
+    arrived, timed_out = threading.Semaphore(0), threading.Semaphore(0)
+
+    class Executor(concurrent.futures.ThreadPoolExecutor):
+        def submit(self, fn):
+            future = super().submit(fn)
+            assert not submit_is_late_too or timed_out.acquire(timeout=PATIENCE)
+            return future
+
+    with Executor(3) as executor:
         fn = timeout(1)(ewp.offload(executor)(lambda: (arrived.release(), gate.wait(PATIENCE))))
         for _ in range(3):
             future = timed_pool.submit(plainly_decorated(fn))
             assert arrived.acquire(timeout=PATIENCE)
             clock.advance(1)
             assert isinstance(future.exception(PATIENCE), JobTimeout)
+            timed_out.release()
         gate.set()

@@ -24,13 +24,14 @@ cdef object call_directly(Task task):
     finally:
         if need != TO_END:
             unwind(task, 0)
-        task.value = task.error = None
+        aside = task.aside
+        task.value = task.error = task.aside = None
         leave_task(outer)
         if task.unlink is not None:
             unlink, task.unlink = task.unlink, None
             unlink()
     if task.patron is not None or task.caller is not None:
-        leave_late_call(task)
+        leave_late_call(task, aside)
     raise_deferred()
     if need == TO_ABORT:
         raise CancelledError("the job was told to stop")
@@ -135,8 +136,7 @@ cdef bint call_here(Task task, Call call) except -1:
             task.phase = CALLING
     del spent_token
     if aside:
-        task.is_aside = True
-        future = <FutureCore>stand_in(task._make_aside, call)
+        task.aside = future = <FutureCore>stand_in(task._make_aside, call)
         # A quick call then needs no watcher, and no waking.
         spin_detached(&future.home.patience, is_done, <void*>future, 0)
         wait_for(task, future)
@@ -144,4 +144,5 @@ cdef bint call_here(Task task, Call call) except -1:
     take_result(task, make_call(task, call))
     with cython.critical_section(task):
         task.phase = STEPPING
+    adopt_inner_strays(task)
     return True

@@ -1,28 +1,64 @@
 # A direct call that timed out inside a job goes on, on a spare thread, with the worker's resource.
 # Once its job is over the worker waits for it, and counts as abandoned as if it were in that call.
 
-cdef int leave_late_call(Task task) except -1:
+cdef int leave_late_call(Task task, FutureCore aside) except -1:
     """At the end of a direct call in a job."""
     cdef Worker worker = task.patron
     stray = task.stray
     if stray is not None and not stray.done():
         decorator = decorating_job(task)
         if type(decorator) is Task:  # its keys and its retry wait too
-            with cython.critical_section(decorator):
-                (<Task>decorator).inner_stray = stray
-        if task.is_aside and worker is not None and running_job() is not None:
+            (<Task>decorator).inner_strays = [*((<Task>decorator).inner_strays or ()), stray]
+        # Not `stray`, which may go on to stand for a call on another executor.
+        if (aside is not None and not is_done(<void*>aside) and worker is not None
+                and running_job() is not None):
             worker.late_calls[task] = over = running_future()
             forget = partial(worker.late_calls.pop, task, None)
-            stray.add_done_callback(partial(_call_then_settle, task, forget, over))
+            aside.add_done_callback(partial(_call_then_settle, task, forget, over))
     if is_own(worker) and worker.late_calls:
         worker.pace.countdown = 0  # so that other jobs pay for no look at them
     return 0
 
 
-cdef int take_inner_stray(Task task) except -1:
-    with cython.critical_section(task):
-        stray, task.inner_stray = task.inner_stray, None
-    return add_stray(task, stray)
+cdef inline int adopt_inner_strays(Task task) except -1:
+    """After a call that has returned in time."""
+    if unlikely(task.inner_strays is not None):
+        strays, task.inner_strays = task.inner_strays, None
+        for stray in strays:
+            add_stray(task, stray)
+    return 0
+
+
+cdef int end_late_call(Task task, FutureCore over) except -1:
+    """A late call is over only when those that it left behind are."""
+    while task.inner_strays:
+        if not (stray := task.inner_strays.pop()).done():
+            stray.add_done_callback(partial(_end_late_call, task, over))
+            return 0
+    settle_quietly(over)
+    return 0
+
+
+def _end_late_call(Task task, FutureCore over, _returned):
+    end_late_call(task, over)
+
+
+cdef int return_late(Task task, Worker worker) except -1:
+    """The worker is back from a call whose task was taken from it."""
+    if task.inner_strays:
+        await_late_calls(worker)
+    over = checked(<PyObject*><intptr_t>worker.stray.clear_bits(-1))
+    try:
+        end_late_call(task, over)
+    finally:
+        end_abandonment(worker)
+    return 0
+
+
+cdef int give_up_aside(Task task) except -1:
+    cdef FutureCore over = running_future()
+    task.aside.add_done_callback(partial(_end_late_call, task, over))
+    return add_stray(task, over)
 
 
 cdef int await_late_calls(Worker worker) except -1:

@@ -46,8 +46,6 @@ cdef Need advance(Task task, Worker worker) noexcept:
     while True:
         try:
             while True:
-                if unlikely(task.inner_stray is not None):
-                    take_inner_stray(task)
                 if task.alarmed:
                     unwind_to_expired(task)
                 if task.awaited is not None:
@@ -277,6 +275,8 @@ cdef bint collect(Task task) except -1:
             task.error = awaited.exception()
             task.value = awaited.result() if task.error is None else None
     task.awaited = None
+    if awaited is task.aside:
+        adopt_inner_strays(task)
     return True
 
 
@@ -290,7 +290,11 @@ cdef void stop_waiting(Task task) noexcept:
 
 cdef void give_up_on(Task task, object future) noexcept:
     try:
-        if not future.cancel() and not future.done():
+        if future.cancel():
+            return
+        if future is task.aside:
+            give_up_aside(task)
+        elif not future.done():
             add_stray(task, future)
     except BaseException as error:
         task.report_error(error)

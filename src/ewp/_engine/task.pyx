@@ -32,6 +32,8 @@ cdef class Task(Job):
     cdef object variables, context
     cdef int scopes
     cdef bint had_scope, hooks_to_start, hid_steps
+    # Its call's, until that has returned.
+    cdef list inner_strays  # like `stray`, left by a function that its own decorates
     # Guarded by the critical section.
     cdef TaskPhase phase
     cdef Seat seat
@@ -42,14 +44,13 @@ cdef class Task(Job):
     cdef bint is_urgent  # counted in `Hub.urgent`
     cdef bint left_entry  # withdrawn while it was in a lane
     cdef Worker worker  # while CALLING
-    cdef object inner_stray  # the same as `stray`, left by a function that its own decorates
     cdef object delegated  # the future of a call that is made elsewhere
     # Direct calls.
     cdef Bell bell
     cdef Job outer  # until this call has been linked to its token
     cdef Task caller
     cdef bint from_call  # made by its caller's function, and not by its steps
-    cdef bint is_aside  # its function is on a spare thread
+    cdef FutureCore aside  # for its last call on a spare thread
     cdef Worker patron  # whose job made the call, and waits for it
     cdef object unlink
 
@@ -106,7 +107,6 @@ cdef class Task(Job):
         try:
             return checked(make_call(self, call))
         finally:
-            self.is_aside = False
             leave_task(outer)
 
     cdef CancelToken new_token(self):
@@ -309,7 +309,6 @@ cdef class Task(Job):
 
     cdef bint call_on(self, Worker worker, Call call) except -1:
         """False if the task was taken from this worker meanwhile."""
-        cdef PyObject* stray
         spent_token = self.own_token  # outlives the critical section
         with cython.critical_section(self):
             if not self.may_begin_call():
@@ -331,14 +330,10 @@ cdef class Task(Job):
                 take_result(self, result)
             else:
                 self.error = late_error
+            adopt_inner_strays(self)
             return True
         Py_XDECREF(result)
-        if self.inner_stray is not None:
-            await_late_calls(worker)
-        stray = <PyObject*><intptr_t>worker.stray.clear_bits(-1)
-        future = <FutureCore>checked(stray)
-        settle_quietly(future)
-        end_abandonment(worker)
+        return_late(self, worker)
         return False
 
 
