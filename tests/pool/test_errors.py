@@ -137,7 +137,7 @@ def test_a_generator_that_nobody_gets_is_a_failure(make_pool):
     errors = []
     pool = make_pool(1, on_error=lambda error, _job: errors.append(str(error)))
     pool.enqueue(numbers)
-    pool.enqueue(numbers, 2)
+    pool.enqueue(ewp.retry()(lambda start: numbers(start)), 2)
     pool.enqueue(later)
     assert list(pool.submit(numbers).result()) == [1]
     assert pool.join(PATIENCE)
@@ -218,6 +218,7 @@ def test_a_cycle_through_a_future_is_collected(pool, link):
 
 
 def test_an_unread_failure_is_logged_in_the_context_of_its_job(pool, monkeypatch):
+    gc.collect()  # or an earlier test's unread failure could be logged during this one
     request, seen = ContextVar("request", default=None), []
     monkeypatch.setattr(logging.getLogger("ewp"), "filters", [lambda _: seen.append(request.get())])
 

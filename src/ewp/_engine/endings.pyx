@@ -49,6 +49,8 @@ cdef void finish_task(Task task, bint aborted) noexcept:
     cdef Ending ending = CANCELLED if aborted or task.doomed else COMPLETED
     outcome, error = task.value, task.error
     task.value = task.error = None
+    if not task.has_reader and is_left_undone(<PyObject*>outcome, False):
+        error = undone_error(outcome)
     if error is not None:
         if (task.seat != ON_WORKER and defer_interrupt(error)) or task.doomed:
             ending = CANCELLED
