@@ -8,7 +8,7 @@ import time
 import tracemalloc
 import weakref
 from collections.abc import Sized
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future
 from operator import call
 
 import pytest
@@ -395,3 +395,20 @@ def test_an_endless_imap_starves_no_other_producer(make_pool, gate):
     finally:
         gate.set()
         reader.join()
+
+
+def test_a_subclass_that_keeps_its_own_futures_can_be_collected():
+    class Tracking(ewp.Pool):
+        def submit(self, fn, /, *args):
+            self.made.append(future := Future())
+            return future
+
+    with Tracking() as pool:
+        pool.made = []
+        results = pool.map(abs, [-1, -2])
+        pool.made[0].set_result(1)
+        pool.made[1].set_result(2)
+        assert list(results) == [1, 2]
+    gone = weakref.ref(pool)
+    del pool, results
+    once_collected(lambda: gone() is None)

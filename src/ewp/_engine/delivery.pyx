@@ -22,9 +22,13 @@ cdef class Delivery:
         self.deliver(outcome, future.cancelled())
 
     cdef int deliver(self, object outcome, bint cancelled) except -1:
-        take_off_list(self.stream, <PyObject*>self)
+        cdef Stream stream = self.stream
+        if stream is None:
+            return 0
+        self.stream = None  # a stdlib future keeps its callbacks, and the collector cannot see this
+        take_off_list(stream, <PyObject*>self)
         cdef Ending ending = CANCELLED if cancelled else COMPLETED
-        deposit(self.stream, self.position, retained(<PyObject*>outcome), ending)
+        deposit(stream, self.position, retained(<PyObject*>outcome), ending)
         return 0
 
 
