@@ -1,4 +1,6 @@
 import concurrent.futures
+import contextvars
+import importlib
 import multiprocessing
 import os
 import pickle
@@ -283,3 +285,21 @@ def test_a_process_keeps_nothing_of_the_job_that_started_it(method, tmp_path):
     command = [sys.executable, script, method]
     done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=True)
     assert done.stdout.strip() == "(2, None) (4, None)"
+
+
+def test_a_subclass_sees_the_context_and_a_module_may_have_any_name(tmp_path, monkeypatch):
+    request, seen = contextvars.ContextVar("request"), []
+
+    class Traced(ProcessPoolExecutor):
+        def submit(self, fn):
+            seen.append(request.get(None))
+            return super().submit(fn)
+
+    (tmp_path / "01-load.py").write_text("def double(number): return 2 * number")
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("01-load")
+    context = contextvars.Context()
+    context.run(request.set, "first")
+    with Traced(1, multiprocessing.get_context("spawn")) as executor:
+        monkeypatch.setattr(module, "double", offload(executor)(module.double))
+        assert (context.run(module.double, 2), seen) == (4, ["first"])

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Executor, Future
 from contextvars import Context
 from functools import partial
-from pkgutil import resolve_name
+from importlib import import_module
+from operator import attrgetter
 from typing import Any
 
 from ewp import _core
@@ -31,7 +32,9 @@ def offload(executor: Executor) -> Decorator:
     is_stdlibs = stdlib is not None and isinstance(executor, stdlib.ProcessPoolExecutor)
 
     def submit(parcel: _Parcel) -> Future[Any]:
-        if is_stdlibs:  # it may fork here, and its process would keep this job's context for good
+        # It may fork here, and its process would keep this job's context for good. A subclass's
+        # own `submit` may need that context.
+        if is_stdlibs and executor.submit.__module__ == "concurrent.futures.process":
             return Context().run(executor.submit, parcel)
         return executor.submit(parcel)
 
@@ -87,7 +90,7 @@ class _OnArrival:
 def _alias_or_bare(alias: Callable[..., Any]) -> _OnArrival:
     """After `work = offload(...)(work)` under a main guard, the other side has it bare."""
     name = alias.__qualname__.rpartition(".")[0]
-    named = _OnArrival(resolve_name, f"{alias.__module__}:{name}")
+    named = _OnArrival(attrgetter(name), _OnArrival(import_module, alias.__module__))
     return _OnArrival(getattr, named, _ALIAS, named)
 
 
