@@ -55,10 +55,11 @@ class _Inbox:
 
     def expect(self, future: Future[Any]) -> None:
         """Look in once unasked, since waking a loop costs far more than a tiny job."""
-        self.newest = future
-        if not self.is_due:
-            self.is_due = True
+        if self.newest is None:
             self.loop.call_soon(self.collect)
+            self.loop.call_soon(self.collect)  # Ctrl-C can make a loop drop one callback
+            self.is_due = True
+        self.newest = future
 
     def post(self, watcher: _Waiter | _Relay) -> None:
         self.arrived.append(watcher)

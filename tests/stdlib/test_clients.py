@@ -176,3 +176,14 @@ def test_a_job_may_outlive_its_loop(run_loop, executor, gate, caplog):
     gate.set()
     executor.shutdown()
     assert (future.result(), caplog.records) == (True, [])
+
+
+def test_a_callback_that_ctrl_c_made_the_loop_drop_strands_no_job(executor, gate):
+    async def main():
+        loop = asyncio.get_running_loop()
+        waiting = loop.run_in_executor(executor, gate.wait, PATIENCE)
+        loop._ready.popleft()
+        gate.set()
+        assert await asyncio.wait_for(waiting, PATIENCE)
+
+    asyncio.run(main())
