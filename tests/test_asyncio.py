@@ -333,6 +333,19 @@ def test_async_with(run, make_pool, gate):
                 pool.submit_after(60, noop)
 
 
+def test_async_with_calls_the_ashutdown_of_a_subclass(run):
+    class Own(ewp.Pool):
+        async def ashutdown(self):
+            await super().ashutdown(timeout=0)
+
+    @run
+    async def main():
+        with pytest.raises(ewp.ShutdownTimeout) as caught:
+            async with Own() as pool:
+                pool.submit_after(60, noop)
+        assert [job.fn for job in caught.value.leftovers.unstarted] == [noop]
+
+
 @pytest.mark.parametrize("pause", [0, PATIENCE], ids=["while leaving", "in the block"])
 def test_cancelling_an_async_with_cancels_the_jobs(run, full_pool, pause):
     async def block():

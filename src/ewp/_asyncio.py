@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from functools import partial
 from time import perf_counter
@@ -17,7 +17,6 @@ from weakref import WeakValueDictionary
 
 from ewp import _checks
 from ewp._core import Engine, Future, Lookout, stand_in
-from ewp._errors import ShutdownTimeout
 
 if TYPE_CHECKING:
     from ewp._leftovers import Leftovers
@@ -283,18 +282,18 @@ async def shutdown(
     return supervisor.shutdown(True, False, 0)
 
 
-async def leave(supervisor: Supervisor, error: BaseException | None) -> None:
+async def leave(
+    supervisor: Supervisor, error: BaseException | None, ashutdown: Callable[[], Awaitable[object]]
+) -> None:
     """The end of an `async with` block. Under asyncio, Ctrl-C arrives as a cancellation."""
     if isinstance(error, asyncio.CancelledError) or supervisor.is_stopped_by(error):
         supervisor.interrupt()
         return
     try:
-        leftovers = await shutdown(supervisor, True, False, None)
+        await ashutdown()
     except asyncio.CancelledError:
         supervisor.interrupt()
         raise
-    if supervisor.timed_out and leftovers:
-        raise ShutdownTimeout(leftovers)
 
 
 def _after_fork() -> None:

@@ -212,19 +212,19 @@ class Pool(Intake, Executor):
         Called by one of the pool's own jobs or callbacks, it does not wait.
         """
         seconds = _checks.optional_seconds(timeout, "timeout")
-        leftovers = self._supervisor.shutdown(wait, cancel_futures, seconds)
-        self._undone = leftovers if self._supervisor.timed_out else None
-        self._supervisor.timed_out = False  # the caller has been told
-        return leftovers
+        return self._hand_back(self._supervisor.shutdown(wait, cancel_futures, seconds))
 
     async def ashutdown(
         self, wait: bool = True, *, cancel_futures: bool = False, timeout: Duration | None = None
     ) -> Leftovers:
         """`shutdown`, for asyncio."""
         seconds = _checks.optional_seconds(timeout, "timeout")
-        leftovers: Leftovers = await asyncio_part().shutdown(
-            self._supervisor, wait, cancel_futures, seconds
+        return self._hand_back(
+            await asyncio_part().shutdown(self._supervisor, wait, cancel_futures, seconds)
         )
+
+    def _hand_back(self, leftovers: Leftovers) -> Leftovers:
+        self._undone = leftovers if self._supervisor.timed_out else None
         self._supervisor.timed_out = False  # the caller has been told
         return leftovers
 
@@ -263,7 +263,10 @@ class Pool(Intake, Executor):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        await asyncio_part().leave(self._supervisor, error)
+        self._undone = None
+        await asyncio_part().leave(self._supervisor, error, self.ashutdown)
+        if self._undone:
+            raise ShutdownTimeout(self._undone)
 
     def __del__(self) -> None:
         if (supervisor := getattr(self, "_supervisor", None)) is not None:
