@@ -33,7 +33,8 @@ class Chores:
         self._chores.pop(chore, None)
 
     def _plan(self, rest: float = 0.0) -> None:
-        if self._chores and self._going.acquire(blocking=False):
+        """Even if the chores are gone by now, so that the next few `add`s need no timer."""
+        if self._going.acquire(blocking=False):
             try:
                 system_clock.call_later(self.pause + rest, lambda: errand(self._do_round))
             except BaseException:  # no thread or no memory: the next `add` tries again
@@ -48,4 +49,5 @@ class Chores:
                     self.discard(chore)
         finally:
             self._going.release()
-            self._plan(monotonic() - began)  # long rounds leave time for other work
+            if self._chores:
+                self._plan(monotonic() - began)  # long rounds leave time for other work

@@ -72,9 +72,10 @@ class File:
 
     def write(self, content: bytes, offset: int = 0) -> None:
         """In place of all that is there from `offset` on."""
-        if os.lseek(self._descriptor, 0, os.SEEK_END) > _START + offset:  # cutting is slow
-            os.ftruncate(self._descriptor, _START + offset)
-        os.lseek(self._descriptor, _START + offset, os.SEEK_SET)
+        start = _START + offset
+        if os.lseek(self._descriptor, 0, os.SEEK_END) > start + len(content):  # cutting is slow
+            os.ftruncate(self._descriptor, start)
+        os.lseek(self._descriptor, start, os.SEEK_SET)
         while content:
             content = content[os.write(self._descriptor, content) :]
 

@@ -11,12 +11,13 @@ import os
 import sys
 import threading
 from contextlib import suppress
-from pathlib import Path
 
 from ewp.integrations._files import File
 
-_owners: dict[Path, Owner] = {}
-"""The one that takes new keys, in each directory."""
+_VACANT = b" " * 32  # as long as a name, since cutting a file is slow
+
+_owners: dict[str, Owner] = {}
+"""The one that takes new keys, in each directory. Its path ends in a separator."""
 _opening = threading.RLock()
 """Holds off forks, since a child could not close a seat whose descriptor is not yet listed."""
 
@@ -24,7 +25,7 @@ _opening = threading.RLock()
 class Owner:
     """Has a seat for as long as it has leases. Seats are reused, as Windows could remove none."""
 
-    def __init__(self, directory: Path, first_lease: int) -> None:
+    def __init__(self, directory: str, first_lease: int) -> None:
         self.name = os.urandom(16).hex().encode()
         self._directory = directory
         self._leases = {first_lease}
@@ -54,17 +55,17 @@ class Owner:
             if _owners.get(self._directory) is self:
                 _owners.pop(self._directory, None)
         with self.seat, suppress(OSError):
-            self.seat.write(b"")
+            self.seat.write(_VACANT)
 
     def _sit(self) -> bool:
-        with File(f"{self._directory / str(self.number)}.ewp-guard") as guard:
+        with File(f"{self._directory}{self.number}.ewp-guard") as guard:
             if not guard.try_lock():
                 return False
             with _opening:
-                self.seat = File(f"{self._directory / str(self.number)}.ewp-seat")
+                self.seat = File(f"{self._directory}{self.number}.ewp-seat")
             try:
                 if self.seat.try_lock():
-                    self.follows_a_death = bool(self.seat.read())
+                    self.follows_a_death = bool(self.seat.read().strip())
                     self.seat.write(self.name)
                     return True
             except BaseException:
@@ -74,14 +75,14 @@ class Owner:
             return False
 
 
-def lives(directory: Path, number: int, name: bytes) -> bool:
-    with File(f"{directory / str(number)}.ewp-guard") as guard:
+def lives(directory: str, number: int, name: bytes) -> bool:
+    with File(f"{directory}{number}.ewp-guard") as guard:
         guard.lock()
-        with File(f"{directory / str(number)}.ewp-seat") as seat:
+        with File(f"{directory}{number}.ewp-seat") as seat:
             return seat.read() == name and not seat.try_lock()
 
 
-def owner_for(directory: Path, lease: int) -> tuple[Owner, bool]:
+def owner_for(directory: str, lease: int) -> tuple[Owner, bool]:
     """The owner of a new lease, and whether it has just taken a killed owner's seat."""
     owner = _owners.get(directory)
     if owner is not None and owner.seat.is_at_path() and owner.add(lease):

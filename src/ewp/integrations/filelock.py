@@ -50,14 +50,14 @@ class FileLocker:
             raise TypeError(f"directory must be a path, not {type(directory).__name__}")
         if not os.fspath(directory):
             raise ValueError("directory must not be empty")
-        self._directory = Path(directory).absolute()
-        self._directory.mkdir(parents=True, exist_ok=True)
+        self._directory = os.path.join(Path(directory).absolute(), "")
+        os.makedirs(self._directory, exist_ok=True)
         self._windows_per_sweep = _WINDOWS_PER_SWEEP
         self._new_windows = _WINDOWS_PER_SWEEP  # a process may begin only one, so the first sweeps
 
     def try_acquire(self, key: Hashable) -> Lease | Future[Lease | None] | None:
         """A lease on `key`, or None if it is held. In a race, a future for that answer."""
-        path = os.path.join(self._directory, f"{digest(name_of(key))}.ewp-lock")
+        path = f"{self._directory}{digest(name_of(key))}.ewp-lock"
         with suppress(Busy):
             return self._take(path)
         answer: Future[Lease | None] = Future()
@@ -76,7 +76,7 @@ class FileLocker:
         This also happens by itself, in the background.
         """
         remaining = 0
-        for path in self._directory.glob("?" * 64 + ".ewp-lock"):
+        for path in Path(self._directory).glob("?" * 64 + ".ewp-lock"):
             with suppress(OSError):  # gone already, or another user's
                 while not self._remove_if_free(str(path)):
                     time.sleep(_soon.pause)
