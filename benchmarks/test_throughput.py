@@ -3,7 +3,7 @@
 import contextvars
 import itertools
 import time
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import pytest
@@ -89,10 +89,15 @@ def test_enqueue_with_everything(race, peer):
     )
 
 
-@pytest.mark.row("20,000 sleeps of 1 ms, max 256 workers", stdlib=2)
-@peers("stdlib", "bare")
-def test_sleeps(race, peer):
+def race_sleeps(race, peer, **ewp_options):
     jobs = 20_000
+
+    @contextmanager
+    def arrange():
+        with completing(peer, jobs, 256, **ewp_options) as pool:
+            if peer == "ewp":
+                pool.pool.start()
+            yield pool
 
     def work(pool):
         slept = []
@@ -101,7 +106,19 @@ def test_sleeps(race, peer):
         pool.finish()
         return len(slept)
 
-    race(partial(completing, peer, jobs, 256), work, jobs, expect=jobs)
+    race(arrange, work, jobs, expect=jobs)
+
+
+@pytest.mark.row("20,000 sleeps of 1 ms, max 256 workers", stdlib=2)
+@peers("stdlib", "bare")
+def test_sleeps(race, peer):
+    race_sleeps(race, peer)
+
+
+@pytest.mark.row("20,000 sleeps of 1 ms, 256 workers started beforehand", bare=1)
+@peers("bare")
+def test_sleeps_when_warm(race, peer):
+    race_sleeps(race, peer, min_workers=256)
 
 
 @pytest.mark.row("create, run one job, shut down (capacity {capacity:,})", stdlib=1)
