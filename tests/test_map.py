@@ -412,3 +412,36 @@ def test_a_subclass_that_keeps_its_own_futures_can_be_collected():
     gone = weakref.ref(pool)
     del pool, results
     once_collected(lambda: gone() is None)
+
+
+@pytest.mark.parametrize("kind", [Future, ewp.Future])
+def test_a_job_may_map_through_a_subclass_that_makes_its_own_futures(kind):
+    class Relaying(ewp.Pool):
+        def submit(self, fn, /, *args):
+            own = kind()
+            super().submit(fn, *args).add_done_callback(lambda job: own.set_result(job.result()))
+            return own
+
+    with Relaying(1, shutdown_timeout=PATIENCE) as pool:
+        assert pool.submit(lambda: list(pool.map(abs, [-1, -2]))).result(PATIENCE) == [1, 2]
+
+
+def test_a_job_may_map_through_a_subclass_that_passes_items_to_another_pool(make_pool):
+    other = make_pool(1, name="other")
+
+    class Routing(ewp.Pool):
+        def submit(self, fn, /, *args):
+            return other.submit(fn, *args) if args else super().submit(fn)
+
+    def where(_item):
+        return threading.current_thread().name
+
+    other.pause()
+    with Routing(shutdown_timeout=PATIENCE) as pool:
+        future = pool.submit(lambda: list(pool.map(where, [1])))
+        eventually(lambda: other.stats().queued)
+        for _ in range(20):
+            pool.submit(noop).result(PATIENCE)
+        other.resume()
+        assert future.result(PATIENCE) == ["other_0"]
+    assert_balanced(pool)

@@ -323,8 +323,10 @@ cdef bint await_outcome(Stream stream, int64_t deadline) except -1:
     cdef int64_t urgent = worker is not None and not stream.whole_jobs
     if worker is not None and not urgent:
         future = oldest_future(stream)
-        if isinstance(future, FutureCore):
+        if isinstance(future, FutureCore) and (<FutureCore>future).home is home:
             promote(worker, future)
+        else:  # a subclass's own future, which may stand for any job in the queue
+            urgent = future is not None
     stream.engine.hub.urgent.add(urgent)
     try:
         while True:
