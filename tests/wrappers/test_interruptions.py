@@ -166,3 +166,27 @@ def test_a_forked_child_has_no_keys_timers_or_schedules():
         assert waiter.result() == os.getpid()
     """)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX signals")
+def test_ctrl_c_frees_no_key_while_a_call_runs_on_beneath_a_decorator():
+    done = run_script("""
+        import ewp, functools, signal, threading, time
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        locker, gate = ewp.MemoryLocker(), threading.Event()
+
+        @ewp.timeout(1000)
+        def inner():
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            gate.wait()
+
+        try:
+            ewp.no_overlap(locker=locker)(functools.wraps(inner)(lambda: inner()))()
+        except KeyboardInterrupt:
+            print(len(locker))
+        gate.set()
+        while len(locker):
+            time.sleep(0.001)
+    """)
+    assert (done.stdout.strip(), done.stderr) == ("1", "")

@@ -158,10 +158,7 @@ def test_an_offloaded_turn_that_timed_out_is_not_overlapped(make_pool, clock, ga
 
 
 @pytest.mark.parametrize("inner", [identity, retry(1)], ids=["plain", "wrapped"])
-@pytest.mark.parametrize("ending", ["timeout", "interrupt"])
-def test_a_call_that_was_left_behind_is_outside_the_pool(
-    timed_pool, clock, gate, stuck, ending, inner
-):
+def test_a_call_that_was_left_behind_is_outside_the_pool(timed_pool, clock, gate, stuck, inner):
     refused = ewp.Future()
 
     def late():
@@ -170,11 +167,29 @@ def test_a_call_that_was_left_behind_is_outside_the_pool(
 
     future = timed_pool.submit(plainly_decorated(timeout(1)(late)))
     stuck.arrived()
-    clock.advance(1) if ending == "timeout" else future.interrupt()
-    assert concurrent.futures.wait([future], PATIENCE).done
+    clock.advance(1)
+    assert isinstance(future.exception(PATIENCE), JobTimeout)
     timed_pool.shutdown()
     gate.set()
     assert refused.result(PATIENCE)
+
+
+@with_and_without_decorator
+@pytest.mark.parametrize("returns_in_time", [True, False])
+def test_an_interrupted_job_waits_for_its_call_until_the_limit(
+    timed_pool, clock, gate, stuck, outer, returns_in_time
+):
+    future = timed_pool.submit(outer(timeout(1)(stuck)))
+    token = stuck.arrived().token
+    future.interrupt()
+    assert token.wait(PATIENCE)
+    assert not timed_pool.join(0.02)
+    if returns_in_time:
+        gate.set()
+        assert future.result(PATIENCE) == "late"
+    else:
+        clock.advance(1)
+        assert isinstance(future.exception(PATIENCE), JobTimeout)
 
 
 def test_no_thread_is_lent_to_a_call_that_was_left_behind(timed_pool, clock, stuck):
@@ -289,8 +304,42 @@ def test_a_key_outlasts_every_late_call_that_a_decorator_made(
     eventually(lambda: len(locker) == 0)
 
 
-def test_a_retry_waits_for_a_late_call_beneath_a_decorator(timed_pool, clock, gate, stuck, settle):
-    future = timed_pool.submit(retry(backoff=0)(decorated(timeout(1)(stuck))))
+def test_a_key_is_freed_after_many_late_calls_of_which_the_first_ends_last(make_pool, clock, gate):
+    pool, locker, others = make_pool(clock=clock), ewp.MemoryLocker(), threading.Event()
+    arrived, calls = threading.Semaphore(0), 600
+    inner = timeout(1)(lambda until: (arrived.release(), until.wait(PATIENCE)))
+
+    @functools.wraps(inner)
+    def often():
+        for until in [gate] + [others] * calls:
+            with contextlib.suppress(JobTimeout):
+                inner(until)
+
+    future = pool.submit(ewp.no_overlap(locker=locker)(often))
+    for _ in range(1 + calls):
+        assert arrived.acquire(timeout=PATIENCE)
+        clock.advance(1)
+    future.result(PATIENCE)
+    others.set()
+    eventually(lambda: len(pool._supervisor.engine.strays()) == 1)
+    assert len(locker) == 1
+    gate.set()
+    eventually(lambda: len(locker) == 0)
+
+
+def limited_beforehand(fn):
+    return decorated(timeout(1)(fn))
+
+
+def limited_at_each_call(fn):
+    return functools.wraps(fn)(lambda: timeout(1)(fn)())
+
+
+@pytest.mark.parametrize("limited", [limited_beforehand, limited_at_each_call])
+def test_a_retry_waits_for_a_late_call_beneath_a_decorator(
+    timed_pool, clock, gate, stuck, settle, limited
+):
+    future = timed_pool.submit(retry(backoff=0)(limited(stuck)))
     stuck.arrived()
     clock.advance(1)
     settle(timed_pool, 1)

@@ -30,8 +30,8 @@ cdef object call_directly(Task task):
         if task.unlink is not None:
             unlink, task.unlink = task.unlink, None
             unlink()
-    if task.patron is not None or task.caller is not None:
-        leave_late_call(task, aside)
+        if task.patron is not None or task.caller is not None:
+            leave_late_call(task, aside)
     raise_deferred()
     if need == TO_ABORT:
         raise CancelledError("the job was told to stop")
@@ -67,9 +67,10 @@ cdef Job decorating_job(Task task):
     if job is None or (me.task and me.task != me.calling):
         return None
     wrapped = wrapped_in(<PyObject*>task.fn)
+    bare = unwrapped(task)  # the decorator may wrap it anew for each call
     fn = <object>me.callee if me.task else job.fn
-    for _ in range(MOST_DECORATORS):
-        if fn is None or wrapped_in(<PyObject*>fn) is wrapped:
+    for depth in range(MOST_DECORATORS):
+        if fn is None or wrapped_in(<PyObject*>fn) is wrapped or (depth and fn is bare):
             return None if fn is None else job
         method = getattr(type(fn), "__call__", None)
         if isinstance(fn, partial_type):

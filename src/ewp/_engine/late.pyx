@@ -8,7 +8,8 @@ cdef int leave_late_call(Task task, FutureCore aside) except -1:
     if stray is not None and not stray.done():
         decorator = decorating_job(task)
         if type(decorator) is Task:  # its keys and its retry wait too
-            (<Task>decorator).inner_strays = [*((<Task>decorator).inner_strays or ()), stray]
+            earlier = [other for other in (<Task>decorator).inner_strays or () if not other.done()]
+            (<Task>decorator).inner_strays = [*earlier, stray]
         # Not `stray`, which may go on to stand for a call on another executor.
         if (aside is not None and not is_done(<void*>aside) and worker is not None
                 and running_job() is not None):
@@ -22,10 +23,10 @@ cdef int leave_late_call(Task task, FutureCore aside) except -1:
 
 cdef inline int adopt_inner_strays(Task task) except -1:
     """After a call that has returned in time."""
-    if unlikely(task.inner_strays is not None):
-        strays, task.inner_strays = task.inner_strays, None
-        for stray in strays:
-            add_stray(task, stray)
+    if unlikely(task.inner_strays is not None) and task.inner_strays:
+        over = running_future()  # one for all: a chain of them would settle by recursion
+        end_late_call(task, over)
+        add_stray(task, over)
     return 0
 
 

@@ -49,7 +49,8 @@ cdef Need advance(Task task, Worker worker) noexcept:
                 if task.alarmed:
                     unwind_to_expired(task)
                 if task.awaited is not None:
-                    if task.interrupted:
+                    # A job waits for its call on a spare thread, as for one on its worker.
+                    if task.interrupted and (task.awaited is not task.aside or task.patron is None):
                         return TO_ABORT
                     if not collect(task):
                         arm_scopes(task)
