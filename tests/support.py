@@ -1,6 +1,7 @@
 """Tools that the tests share."""
 
 import gc
+import itertools
 import os
 import shutil
 import subprocess
@@ -11,6 +12,8 @@ import threading
 import time
 
 import pytest
+
+import ewp
 
 PATIENCE = 20
 """Seconds. Guards against a hang; no test waits this long when it passes."""
@@ -79,6 +82,29 @@ def assert_balanced(pool):
     endings = stats.completed + stats.failed + stats.cancelled + stats.discarded
     assert stats.pushed == stats.processed == endings
     assert (stats.queued, stats.waiting, stats.running) == (0, 0, 0)
+
+
+def ctrl_c_at_each_call(action):
+    """Run `action` again and again, interrupted one call later each time. Yields after each."""
+    package = os.path.dirname(ewp.__file__)
+    for target in itertools.count(1):
+        events = itertools.count(1)
+
+        def profile(frame, event, _argument, target=target, events=events):
+            is_ours = frame.f_code.co_filename.startswith(package)
+            if is_ours and event in ("call", "c_return") and next(events) == target:
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(profile)
+            action()
+        except KeyboardInterrupt:
+            pass
+        else:
+            return
+        finally:
+            sys.setprofile(None)
+        yield
 
 
 def need_program(name):

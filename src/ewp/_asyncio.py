@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
 from ewp import _checks
-from ewp._core import Engine, Future, Lookout, stand_in
+from ewp._core import Engine, Future, Lookout, holding, stand_in
 
 if TYPE_CHECKING:
     from ewp._leftovers import Leftovers
@@ -199,10 +199,10 @@ class _Line:
                 self.lookout.wait()
 
     def leave(self, turn: Future[Future[Any]]) -> None:
-        with _lock:
-            self.turns.pop(turn, None)
-            if not self.turns:
-                self.lookout.call_off()
+        """Needs the lock."""
+        self.turns.pop(turn, None)
+        if not self.turns:
+            self.lookout.call_off()
 
 
 _lines: dict[Engine, _Line] = {}
@@ -227,18 +227,25 @@ def _take_turn(turn: Future[Future[Any]], offer: Callable[[], Future[Any] | None
     return True
 
 
+def _join_line(
+    engine: Engine, turn: Future[Future[T]], offer: Callable[[], Future[T] | None]
+) -> _Line:
+    """Needs the lock."""
+    if (line := _lines.get(engine)) is None:
+        line = _Line(engine)
+        stand_in(line.serve)
+        _lines[engine] = line
+    line.turns[turn] = offer
+    return line
+
+
 async def _submit_in_turn(engine: Engine, offer: Callable[[], Future[T] | None]) -> Future[T]:
     turn: Future[Future[T]] = Future()
-    with _lock:
-        if (line := _lines.get(engine)) is None:
-            line = _Line(engine)
-            stand_in(line.serve)
-            _lines[engine] = line
-        line.turns[turn] = offer
+    line = holding(_lock, _join_line, engine, turn, offer)
     try:
         return await outcome_of(turn)
     except asyncio.CancelledError:
-        line.leave(turn)
+        holding(_lock, line.leave, turn)
         if not turn.cancelled() and turn.exception() is None:
             turn.result().interrupt()
         raise

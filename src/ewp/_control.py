@@ -6,7 +6,7 @@ import threading
 import weakref
 from operator import index
 
-from ewp._core import errand, system_clock
+from ewp._core import errand, holding, system_clock
 from ewp._errors import logger
 from ewp.controllers._protocol import check_controller, for_pool
 
@@ -44,26 +44,33 @@ class ControlLoop:
         """Bring a new size, or else the present one, into the pool's range and into effect."""
         if (supervisor := self._supervisor()) is None:
             return
-        with self._lock:
-            before, bounds = self._size, None
-            while bounds != supervisor.bounds:  # once more if a resize re-entered
-                bounds = least, most = supervisor.bounds
-                self._size = size = min(max(before if wanted is None else wanted, least), most)
-                supervisor.engine.set_bounds(size, size, most)
+        before, size = holding(self._lock, self._set_size, supervisor, wanted)
         if size != before:
             logger.debug("%s: size %d -> %d", supervisor.name, before, size)
 
     def ensure_running(self) -> None:
         """Call once a worker has been counted."""
-        with self._lock:
-            if self._timer is None:
-                self._set_timer()
+        holding(self._lock, self._start_timer)
 
     def stop_if_unneeded(self) -> None:
         """Call once a worker has left. A cycle that is under way will see for itself."""
-        with self._lock:
-            if self._timer is not None and not _needed(self._supervisor()) and self._timer.cancel():
-                self._timer = None
+        holding(self._lock, self._stop_timer)
+
+    def _set_size(self, supervisor: Supervisor, wanted: int | None) -> tuple[int, int]:
+        before, bounds = self._size, None
+        while bounds != supervisor.bounds:  # once more if a resize re-entered
+            bounds = least, most = supervisor.bounds
+            self._size = size = min(max(before if wanted is None else wanted, least), most)
+            supervisor.engine.set_bounds(size, size, most)
+        return before, size
+
+    def _start_timer(self) -> None:
+        if self._timer is None:
+            self._set_timer()
+
+    def _stop_timer(self) -> None:
+        if self._timer is not None and not _needed(self._supervisor()) and self._timer.cancel():
+            self._timer = None
 
     def _set_timer(self) -> None:
         self._timer = None
@@ -94,8 +101,7 @@ class ControlLoop:
             supervisor.report(error, None)
         finally:
             if engine is supervisor.engine:  # else this is a forked child, with its own cycle
-                with self._lock:
-                    self._set_timer()
+                holding(self._lock, self._set_timer)
 
     def _ask(self, supervisor: Supervisor) -> int:
         answer = self._controller.desired_workers(supervisor.stats())

@@ -1,11 +1,10 @@
-import itertools
 import os
 import shutil
 import sys
 import textwrap
 import threading
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import psutil
@@ -13,7 +12,7 @@ import pytest
 from wrappers.test_lockers import acquire
 
 import ewp
-from support import PATIENCE, eventually, identity, run_script, throw
+from support import PATIENCE, ctrl_c_at_each_call, eventually, identity, run_script, throw
 
 pytest.importorskip("filelock")
 from ewp.integrations import _chores, filelock
@@ -256,23 +255,11 @@ def test_a_sweep_without_a_spare_thread_does_not_wait_for_its_own_caller(
 
 def test_ctrl_c_at_any_call_leaves_no_file_locked(locker):
     lease = acquire(locker, "a")
-    for target in itertools.count(1):
-        events = itertools.count(1)
-
-        def profile(frame, event, _argument, target=target, events=events):
-            is_ours = frame.f_code.co_filename.startswith(os.path.dirname(filelock.__file__))
-            if is_ours and event in ("call", "c_return") and next(events) == target:
-                raise KeyboardInterrupt
-
-        try:
-            with suppress(KeyboardInterrupt):
-                sys.setprofile(profile)
-                locker.try_acquire("a")
-                break
-        finally:
-            sys.setprofile(None)
-        assert locker.try_acquire("a") is None
-    assert target > 20
+    answers = [
+        locker.try_acquire("a") for _ in ctrl_c_at_each_call(lambda: locker.try_acquire("a"))
+    ]
+    assert len(answers) > 20
+    assert not any(answers)
     lease.release()
 
 

@@ -7,7 +7,7 @@ import pytest
 from wrappers.test_lockers import TestContract, acquire
 
 import ewp
-from support import PATIENCE, eventually, identity, needs_fork, run_script
+from support import PATIENCE, ctrl_c_at_each_call, eventually, identity, needs_fork, run_script
 
 __all__ = ["TestContract"]
 
@@ -196,3 +196,15 @@ def test_a_bad_delay_changes_nothing(make_locker):
     assert acquire(locker, "a") is None
     lease.release()
     acquire(locker, "a").release()
+
+
+def test_ctrl_c_at_any_call_leaves_no_key_held(backend, make_locker, monkeypatch):
+    if not backend.client:
+        monkeypatch.setattr("ewp.integrations.filelock._each_second.pause", 0.001)
+    locker, rival = make_locker(), make_locker()
+    fn = ewp.no_overlap(identity, locker=locker)(identity)
+    interrupts = 0
+    for _ in ctrl_c_at_each_call(lambda: fn("a")):
+        eventually(lambda: acquire(rival, ("no_overlap", "a"))).release()
+        interrupts += 1
+    assert interrupts > 50

@@ -12,6 +12,7 @@ from ewp.testing import ManualClock
 from sizing.dial import Dial
 from support import (
     PATIENCE,
+    ctrl_c_at_each_call,
     eventually,
     identity,
     needs_fork,
@@ -329,3 +330,16 @@ def test_a_controller_that_would_never_answer_is_refused():
 
     with pytest.raises(TypeError, match=r"controller\.desired_workers must be a plain function"):
         ewp.Pool(controller=Awaitable())
+
+
+def test_ctrl_c_at_any_call_leaves_the_cycle_unlocked(make_pool):
+    pool = make_pool(4, controller=ewp.AgileController())
+
+    def start_and_resize():
+        pool.start()
+        pool.resize(max_workers=4)
+
+    resized = []
+    for _ in ctrl_c_at_each_call(start_and_resize):
+        resized.append(pool.submit(pool.resize, max_workers=4).result(PATIENCE))
+    assert len(resized) > 10

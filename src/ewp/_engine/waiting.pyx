@@ -30,6 +30,12 @@ cdef int raise_deferred() except -1:
     return 0
 
 
+def holding(lock, fn, /, *args):
+    """Call `fn(*args)` with `lock` held. From 3.14, Ctrl-C can make Python's `with` keep a lock."""
+    with lock:
+        return fn(*args)
+
+
 cpdef double as_seconds(object duration, str name, bint signed=False) except? -1:
     """Check a duration given as seconds or a timedelta. Errors call it `name`."""
     cdef double seconds

@@ -12,6 +12,7 @@ import sys
 import threading
 from contextlib import suppress
 
+from ewp._core import holding
 from ewp.integrations._files import File
 
 _VACANT = b" " * 32  # as long as a name, since cutting a file is slow
@@ -29,7 +30,6 @@ class Owner:
         self.name = os.urandom(16).hex().encode()
         self._directory = directory
         self._leases = {first_lease}
-        self._counting = threading.RLock()  # never held over a system call
         self._leaving = False
         self._seated = {None: True}
         self.number = 0
@@ -38,22 +38,22 @@ class Owner:
 
     def add(self, lease: int) -> bool:
         """False if it is too late."""
-        with self._counting:
-            self._leases.add(lease)  # first, as a signal handler may remove the last one
-            if not self._leaving:
-                return True
+        self._leases.add(lease)
+        if not self._leaving:
+            return True
         self.remove(lease)
         return False
 
     def remove(self, lease: int) -> None:
-        with self._counting:
-            self._leases.discard(lease)
-            if not self._leases:
-                self._leaving = True
-            if self._leases or not self._leaving or not self._seated.pop(None, False):
-                return
-            if _owners.get(self._directory) is self:
-                _owners.pop(self._directory, None)
+        self._leases.discard(lease)
+        if self._leases:
+            return
+        self._leaving = True
+        # `copy` takes the set's lock. So either it shows a new lease, or `add` sees `_leaving`.
+        if self._leases.copy() or not self._seated.pop(None, False):
+            return
+        if _owners.get(self._directory) is self:
+            _owners.pop(self._directory, None)
         with self.seat, suppress(OSError):
             self.seat.write(_VACANT)
 
@@ -61,8 +61,7 @@ class Owner:
         with File(f"{self._directory}{self.number}.ewp-guard") as guard:
             if not guard.try_lock():
                 return False
-            with _opening:
-                self.seat = File(f"{self._directory}{self.number}.ewp-seat")
+            self.seat = holding(_opening, File, f"{self._directory}{self.number}.ewp-seat")
             try:
                 if self.seat.try_lock():
                     self.follows_a_death = bool(self.seat.read().strip())

@@ -13,12 +13,11 @@ import re
 import sys
 import time
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from ewp._core import CancelToken, as_seconds, errand
+from ewp._core import CancelToken, Future, as_seconds, errand
 from ewp.integrations._chores import Chores
 from ewp.integrations._files import Busy, File
 from ewp.integrations._names import digest, name_of
@@ -58,17 +57,10 @@ class FileLocker:
     def try_acquire(self, key: Hashable) -> Lease | Future[Lease | None] | None:
         """A lease on `key`, or None if it is held. In a race, a future for that answer."""
         path = f"{self._directory}{digest(name_of(key))}.ewp-lock"
-        with suppress(Busy):
+        try:  # not `suppress`, whose exit Ctrl-C could interrupt with the lease in hand
             return self._take(path)
-        answer: Future[Lease | None] = Future()
-        answer.set_running_or_notify_cancel()
-        ask_again = partial(self._answer, answer, path)
-        try:
-            _soon.add(ask_again)
-        except BaseException:
-            _soon.discard(ask_again)  # nobody would release its lease
-            raise
-        return answer
+        except Busy:
+            return self._answer_later(path)
 
     def sweep(self) -> int:
         """Remove the files left by past windows and killed holders. Returns how many remain.
@@ -84,13 +76,34 @@ class FileLocker:
         return remaining
 
     def _take(self, path: str) -> Lease | None:
-        while True:
-            with File(path) as file:
-                file.lock()
-                if self._is_held(file):
-                    return None
-                if file.is_at_path():  # or its last holder has just removed it
-                    return self._lease(file)
+        lease = None
+        try:
+            while lease is None:
+                with File(path) as file:
+                    file.lock()
+                    if self._is_held(file):
+                        return None
+                    if file.is_at_path():  # or its last holder has just removed it
+                        lease, follows_a_death = self._new_lease(path)
+                        file.write(lease.record)
+            if follows_a_death:  # only now: without a thread it runs here, and waits for the lock
+                errand(self._sweep_in_background)
+        except BaseException:
+            if lease is not None:
+                lease.release()
+            raise
+        return lease
+
+    def _answer_later(self, path: str) -> Future[Lease | None]:
+        answer: Future[Lease | None] = Future()
+        answer.set_running_or_notify_cancel()
+        ask_again = partial(self._answer, answer, path)
+        try:
+            _soon.add(ask_again)
+        except BaseException:
+            _soon.discard(ask_again)  # nobody would release its lease
+            raise
+        return answer
 
     def _answer(self, answer: Future[Lease | None], path: str) -> bool:
         try:
@@ -122,19 +135,10 @@ class FileLocker:
             content = _CONTENT.match(file.read())  # it may have begun a window, and then gone
         return content is not None and float(content["free_at"] or 0) > time.time()
 
-    def _lease(self, file: File) -> Lease:
+    def _new_lease(self, path: str) -> tuple[_FileLease, bool]:
         number = next(_lease_numbers)
         owner, follows_a_death = owner_for(self._directory, number)
-        lease = _FileLease(file.path, owner, number, self._count_window)
-        try:
-            file.write(lease.record)
-            file.close()
-            if follows_a_death:  # only now: without a thread it runs here, and waits for the lock
-                errand(self._sweep_in_background)
-        except BaseException:
-            lease.release()
-            raise
-        return lease
+        return _FileLease(path, owner, number, self._count_window), follows_a_death
 
     def _count_window(self) -> None:
         self._new_windows += 1
@@ -155,13 +159,17 @@ class _FileLease:
         self.record = b"%d %s %d\n" % (owner.number, owner.name, number)
         self._path, self._owner, self._number = path, owner, number
         self._count_window = count_window
-        self._unreleased = {None: True}  # popping it is atomic, and cannot deadlock
+        self._unreleased = {None: True}  # emptying it is atomic, and cannot deadlock
         self._lost = CancelToken()
 
     def release(self, after: float = 0.0) -> None:
         after = as_seconds(after, "after")
         give_up = partial(self._give_up, time.time() + after if after else 0.0)
-        if not self._unreleased.pop(None, False) or not self._owner.seat.is_open:
+        if not self._owner.seat.is_open:
+            return
+        try:
+            del self._unreleased[None]  # no call, so Ctrl-C cannot land before the next `try`
+        except KeyError:
             return
         done = False
         try:

@@ -7,14 +7,14 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import InvalidStateError
 from contextlib import suppress
 from math import ceil
 from time import monotonic, sleep
 from typing import TYPE_CHECKING
 
 from ewp import _checks, _exit_hooks
-from ewp._core import CancelToken, Timer, as_seconds, stand_in, system_clock
+from ewp._core import CancelToken, Future, Timer, as_seconds, stand_in, system_clock
 from ewp.integrations._names import digest, name_of
 from ewp.locks import Lease
 
@@ -196,7 +196,8 @@ class _RedisLease:
     def release(self, after: float = 0.0) -> None:
         free_at = monotonic() + min(as_seconds(after, "after"), _LONGEST_LIFE)
         inherited = self._sender is not self._locker._sender
-        if self._release.setdefault(None, free_at) is free_at and not inherited:
+        self._release.setdefault(None, free_at)
+        if not inherited:  # again too, in case Ctrl-C cut the first call short
             self._sender.post(self)
             self._stop_timer()
 
@@ -208,8 +209,13 @@ class _RedisLease:
     def ask(self) -> Future[Lease | None]:
         attempt: Future[Lease | None] = Future()
         self._attempt = attempt
-        self._timer = system_clock.call_later(self._sender.timeout, self._time_out)
-        self._sender.post(self)
+        try:
+            self._timer = system_clock.call_later(self._sender.timeout, self._time_out)
+            self._sender.post(self)
+        except BaseException:
+            if not attempt.cancel():  # or the lease would be renewed for ever
+                attempt.add_done_callback(lambda _attempt: self.release())
+            raise
         return attempt
 
     def command(self, now: float) -> tuple[float, bool] | None:

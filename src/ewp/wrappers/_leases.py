@@ -22,7 +22,9 @@ class Claim:
         self._key = key
         self._answer: Lease | Future[Lease | None] | None = None
         self._kept_until = 0.0
-        job.at_exit(self._release)
+        self._ended = False
+        job.at_exit(self._end)
+        job.at_exit(self._end)  # Ctrl-C can cut one short
 
     def attempt(self) -> Steps:
         """Ask once. Returns whether the key is now held."""
@@ -60,6 +62,14 @@ class Claim:
             return answer
         answered = answer.done() and not answer.cancelled() and answer.exception() is None
         return answer.result() if answered else None
+
+    def _end(self) -> None:
+        if not self._ended:
+            try:
+                self._release()
+            except Exception as error:
+                self._job.report(error)
+            self._ended = True
 
     def _release(self) -> None:
         answer = self._answer
