@@ -182,7 +182,7 @@ def test_a_callback_that_ctrl_c_made_the_loop_drop_strands_no_job(executor, gate
     async def main():
         loop = asyncio.get_running_loop()
         waiting = loop.run_in_executor(executor, gate.wait, PATIENCE)
-        loop._ready.popleft()
+        loop._ready.pop()
         gate.set()
         assert await asyncio.wait_for(waiting, PATIENCE)
 

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import functools
+import queue
 import threading
 import time
 import weakref
@@ -304,26 +305,32 @@ def test_a_key_outlasts_every_late_call_that_a_decorator_made(
     eventually(lambda: len(locker) == 0)
 
 
-def test_a_key_is_freed_after_many_late_calls_of_which_the_first_ends_last(make_pool, clock, gate):
-    pool, locker, others = make_pool(clock=clock), ewp.MemoryLocker(), threading.Event()
-    arrived, calls = threading.Semaphore(0), 600
-    inner = timeout(1)(lambda until: (arrived.release(), until.wait(PATIENCE)))
+def test_a_key_is_freed_after_many_late_calls_of_which_the_first_ends_last(timed_pool, clock):
+    locker, launched, calls = ewp.MemoryLocker(), queue.SimpleQueue(), []
+
+    class Elsewhere(concurrent.futures.Executor):
+        def submit(self, fn):
+            future = concurrent.futures.Future()
+            future.set_running_or_notify_cancel()
+            launched.put(future)
+            return future
+
+    inner = timeout(1)(ewp.offload(Elsewhere())(noop))
 
     @functools.wraps(inner)
     def often():
-        for until in [gate] + [others] * calls:
+        for _ in range(600):
             with contextlib.suppress(JobTimeout):
-                inner(until)
+                inner()
 
-    future = pool.submit(ewp.no_overlap(locker=locker)(often))
-    for _ in range(1 + calls):
-        assert arrived.acquire(timeout=PATIENCE)
+    future = timed_pool.submit(ewp.no_overlap(locker=locker)(often))
+    for _ in range(600):
+        calls.append(launched.get(timeout=PATIENCE))
         clock.advance(1)
     future.result(PATIENCE)
-    others.set()
-    eventually(lambda: len(pool._supervisor.engine.strays()) == 1)
-    assert len(locker) == 1
-    gate.set()
+    for call in reversed(calls):
+        assert len(locker) == 1
+        call.set_result(None)
     eventually(lambda: len(locker) == 0)
 
 

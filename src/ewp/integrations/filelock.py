@@ -87,7 +87,7 @@ class FileLocker:
                         lease, follows_a_death = self._new_lease(path)
                         file.write(lease.record)
             if follows_a_death:  # only now: without a thread it runs here, and waits for the lock
-                errand(self._sweep_in_background)
+                self._begin_sweep()
         except BaseException:
             if lease is not None:
                 lease.release()
@@ -144,6 +144,10 @@ class FileLocker:
         self._new_windows += 1
         if self._new_windows >= self._windows_per_sweep:
             self._new_windows = 0
+            self._begin_sweep()
+
+    def _begin_sweep(self) -> None:
+        if sys.platform != "win32":  # it could remove no file, and would keep others from doing so
             errand(self._sweep_in_background)
 
     def _sweep_in_background(self) -> None:
