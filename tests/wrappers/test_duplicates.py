@@ -85,6 +85,15 @@ def test_the_duplicate_of_another_job_is_a_failure(make_pool, taken, outside, th
     assert (endings(pool), errors) == ((through == "a future", 1), [Duplicate])
 
 
+@pytest.mark.parametrize("outside", [functools.partial, decorated])
+def test_a_function_that_wraps_itself_with_a_taken_key_fails(pool, taken, logged, outside):
+    def crawl():
+        taken(crawl)()
+
+    pool.enqueue(outside(crawl))
+    assert (endings(pool), len(logged())) == ((0, 1), 1)
+
+
 @pytest.mark.parametrize("outside", [identity, decorated])
 def test_a_function_that_calls_itself_with_a_taken_key_fails(pool, logged, outside):
     @outside

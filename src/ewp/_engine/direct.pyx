@@ -60,14 +60,13 @@ cdef int inherit(Task task, ThreadRole* me) except -1:
     return 0
 
 
-cdef Job decorating_job(Task task):
-    """The job around this direct call, if its function is only a decorator of the one called."""
+cdef Job decorating_job(Task task, object bare=None):
+    """The job around this direct call, if its function only decorates the one called, or `bare`."""
     cdef ThreadRole* me = role()
     cdef Job job = running_job()
     if job is None or (me.task and me.task != me.calling):
         return None
     wrapped = wrapped_in(<PyObject*>task.fn)
-    bare = unwrapped(task)  # the decorator may wrap it anew for each call
     fn = <object>me.callee if me.task else job.fn
     for depth in range(MOST_DECORATORS):
         if fn is None or wrapped_in(<PyObject*>fn) is wrapped or (depth and fn is bare):
@@ -115,8 +114,8 @@ cdef int block(Task task) except -1:
             promote(worker, future)
         if spin_detached(&future.home.patience, is_done, <void*>future, 0):
             return 0
-    elif future is not None:
-        worker = task.patron  # a key, perhaps held by a job in this worker's queue
+    elif future is not None and future.state.get() & A_TURN:
+        worker = task.patron  # the key may be held by a job in this worker's queue
     cdef int64_t began = now()
     wait_stalled(worker, task.bell, NEVER)
     if future is not None and future.home is not None:

@@ -10,6 +10,7 @@ cdef enum:  # FutureCore.state
     PHASE = 7
     WATCHED = 8  # completion must take the lock and look at `callbacks` and `watch`
     TRACKED = 16  # known to the collector
+    A_TURN = 32  # at a key
 
 
 @cython.final

@@ -169,6 +169,7 @@ cdef class KeyTable:
                 continue
             if waiter is not None:
                 turn = new_future(None)
+                turn.state.set(PENDING | A_TURN)
             elif stale is not None and (
                 stale.clock is not place.clock or stale.until <= stale.clock.read()
             ):  # its timer is late, or belongs to the clock of an earlier test

@@ -6,7 +6,7 @@ cdef int leave_late_call(Task task, FutureCore aside) except -1:
     cdef Worker worker = task.patron
     stray = task.stray
     if stray is not None and not stray.done():
-        decorator = decorating_job(task)
+        decorator = decorating_job(task, unwrapped(task))  # it may wrap anew for each call
         if type(decorator) is Task:  # its keys and its retry wait too
             earlier = [other for other in (<Task>decorator).inner_strays or () if not other.done()]
             (<Task>decorator).inner_strays = [*earlier, stray]
