@@ -3,7 +3,7 @@
 import gc
 import threading
 import weakref
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future
 
 import pytest
 
@@ -216,3 +216,12 @@ def test_it_takes_only_functions_and_only_inside_its_one_block(pool):
         group.submit(noop)
     with pytest.raises(RuntimeError, match="once"), group:
         pass
+
+
+def test_a_subclass_with_futures_of_another_kind_gets_a_clear_error():
+    class Own(ewp.Pool):
+        def submit(self, fn):
+            return Future()
+
+    with Own() as pool, pool.group() as group, pytest.raises(TypeError, match=r"ewp\.Future"):
+        group.submit(noop)

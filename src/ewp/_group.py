@@ -52,6 +52,8 @@ class Group:
             future.cancel()
             return future
         future = self._pool.submit(fn, *args, **kwargs)
+        if not isinstance(future, Future):
+            raise TypeError("a group needs a subclass's `submit` to return an ewp.Future")
         self._pending[future] = None
         future.add_done_callback(self._note_end)
         if self._cancelled or not self._open:
