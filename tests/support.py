@@ -84,6 +84,13 @@ def assert_balanced(pool):
     assert (stats.queued, stats.waiting, stats.running) == (0, 0, 0)
 
 
+def in_finalizer(frame):
+    """Python drops what is raised there."""
+    return frame is not None and (
+        frame.f_code.co_name in ("__del__", "_remove") or in_finalizer(frame.f_back)
+    )
+
+
 def ctrl_c_at_each_call(action):
     """Run `action` again and again, interrupted one call later each time. Yields after each."""
     package = os.path.dirname(ewp.__file__)
@@ -91,11 +98,12 @@ def ctrl_c_at_each_call(action):
         events = itertools.count(1)
 
         def profile(frame, event, _argument, target=target, events=events):
-            is_ours = frame.f_code.co_filename.startswith(package)
+            is_ours = frame.f_code.co_filename.startswith(package) and not in_finalizer(frame)
             if is_ours and event in ("call", "c_return") and next(events) == target:
                 raise KeyboardInterrupt
 
         try:
+            gc.disable()  # it would run the callbacks of weak references
             sys.setprofile(profile)
             action()
         except KeyboardInterrupt:
@@ -104,6 +112,7 @@ def ctrl_c_at_each_call(action):
             return
         finally:
             sys.setprofile(None)
+            gc.enable()
         yield
 
 

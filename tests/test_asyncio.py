@@ -6,6 +6,7 @@ import contextvars
 import threading
 import time
 import weakref
+from contextlib import closing
 
 import pytest
 
@@ -376,3 +377,24 @@ def test_asyncio_wait_takes_futures(run, pool, gate):
         assert not held._done_callbacks
         asyncio.get_running_loop().call_soon(gate.set)
         assert await asyncio.wait([held]) == ({held}, set())
+
+
+def test_ctrl_c_among_a_batch_of_outcomes_strands_none_of_the_others(pool, monkeypatch):
+    pool.pause()
+    with closing(asyncio.new_event_loop()) as loop:
+        tasks = [loop.create_task(pool.run(identity, number)) for number in range(5)]
+        for _ in range(3):
+            loop.run_until_complete(asyncio.sleep(0))
+        pool.resume()
+        assert pool.join(PATIENCE)
+
+        def interrupt(waiter):
+            monkeypatch.undo()
+            waiter.wake()
+            raise KeyboardInterrupt
+
+        monkeypatch.setattr("ewp._asyncio._Waiter.wake", interrupt)
+        everything = asyncio.gather(*tasks)
+        with pytest.raises(KeyboardInterrupt):
+            loop.run_until_complete(everything)
+        assert loop.run_until_complete(asyncio.wait_for(everything, PATIENCE)) == list(range(5))

@@ -71,14 +71,12 @@ class _Inbox:
         try:
             if newest is not None:
                 newest._linger()
-        finally:
             self.is_due = False  # first, so that nothing arrives unannounced after the last look
             for _ in range(len(self.arrived)):
-                try:
-                    self.arrived.popleft().wake()
-                except Exception as error:  # the others still get their news
-                    message = "a future's callback failed"
-                    self.loop.call_exception_handler({"message": message, "exception": error})
+                self.arrived.popleft().wake()
+        except BaseException:  # Ctrl-C, or a callback's error: the others still get their news
+            self.loop.call_soon(self.collect)
+            raise
 
 
 # By the id of the loop. Only those who wait keep an inbox, and so its loop, alive.

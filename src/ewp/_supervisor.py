@@ -162,11 +162,17 @@ class Supervisor:
             callback()
 
     def stop_on(self, token: CancelToken) -> None:
+        stopped = False
+
         def stop() -> None:
-            self.close()
-            self.terminate_after(self.shutdown_timeout)
+            nonlocal stopped
+            if not stopped:
+                self.close()
+                self.terminate_after(self.shutdown_timeout)
+                stopped = True
 
         self.on_close.append(token.on_cancel(stop))
+        self.on_close.append(token.on_cancel(stop))  # Ctrl-C can cut one short
 
     def stop_schedules(self) -> None:
         for schedule in list(self.schedules):

@@ -17,7 +17,7 @@ import pytest
 import ewp
 from beyond import elsewhere
 from ewp import offload
-from support import PATIENCE, eventually, identity, noop
+from support import PATIENCE, ctrl_c_at_each_call, eventually, identity, noop
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 START_METHODS = multiprocessing.get_all_start_methods()
@@ -303,3 +303,22 @@ def test_a_subclass_sees_the_context_and_a_module_may_have_any_name(tmp_path, mo
     with Traced(1, multiprocessing.get_context("spawn")) as executor:
         monkeypatch.setattr(module, "double", offload(executor)(module.double))
         assert (context.run(module.double, 2), seen) == (4, ["first"])
+
+
+def test_a_job_that_waits_for_a_direct_call_gets_no_thread_lent(make_pool, gate):
+    pool, elsewhere = make_pool(1), make_pool()
+    remote = offload(elsewhere)(gate.wait)
+    job = ewp.no_overlap(lambda number: number)(lambda _number: remote(PATIENCE))
+    futures = [pool.submit(job, number) for number in range(3)]
+    eventually(lambda: elsewhere.stats().running)
+    assert not pool.join(0.02)
+    assert (pool.stats().workers, pool.stats().queued) == (1, 2)
+    gate.set()
+    assert all(future.result(PATIENCE) for future in futures)
+
+
+def test_ctrl_c_at_any_call_leaves_no_key_held(pool):
+    locker = ewp.MemoryLocker()
+    fn = ewp.no_overlap(locker=locker)(offload(pool)(int))
+    freed = [eventually(lambda: not len(locker)) for _ in ctrl_c_at_each_call(fn)]
+    assert len(freed) > 10

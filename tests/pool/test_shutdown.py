@@ -12,7 +12,16 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import ewp
-from support import PATIENCE, eventually, identity, noop, occupy, run_script, throw
+from support import (
+    PATIENCE,
+    ctrl_c_at_each_call,
+    eventually,
+    identity,
+    noop,
+    occupy,
+    run_script,
+    throw,
+)
 
 
 def calls(jobs):
@@ -297,3 +306,17 @@ def test_leaving_the_block_calls_the_shutdown_of_a_subclass(gate):
         occupy(pool, gate, 1)
     gate.set()
     assert len(caught.value.leftovers.running) == 1
+
+
+def test_a_token_stops_its_pool_wherever_ctrl_c_lands(make_pool):
+    def paused_with_a_job():
+        pool = make_pool(stop_on=(token := ewp.CancelToken()))
+        pool.pause()
+        return token, pool, pool.submit(identity, 7)
+
+    token, pool, future = paused_with_a_job()
+    first = pool
+    for _ in ctrl_c_at_each_call(lambda: token.cancel()):  # noqa: B023
+        assert (pool.closed, future.result(PATIENCE)) == (True, 7)
+        token, pool, future = paused_with_a_job()
+    assert pool is not first

@@ -14,7 +14,7 @@ from contextlib import closing, suppress
 
 import ewp
 from process.scene import KIND, later, make
-from support import PATIENCE, assert_balanced, eventually
+from support import PATIENCE, assert_balanced, eventually, in_finalizer
 
 # Methods of `Trial`.
 SCENARIOS = ["submitting", "cancelling", "mapping", "calling", "stopping"]
@@ -157,13 +157,6 @@ def takes_signals(frame, event, function):
 
 def stop_profiling():
     sys.setprofile(None)
-
-
-def in_finalizer(frame):
-    """Python drops what is raised there."""
-    return frame is not None and (
-        frame.f_code.co_name in ("__del__", "_remove") or in_finalizer(frame.f_back)
-    )
 
 
 def shower(scenario, intrusion, trials):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Executor, Future
+from concurrent.futures import CancelledError, Executor, Future, InvalidStateError
+from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from importlib import import_module
@@ -125,9 +126,9 @@ class _Flight(_core.Future[Any]):
     _unwanted = False
 
     def launch(self, submit: Callable[[_Parcel], Future[Any]], parcel: _Parcel) -> None:
-        if not self.set_running_or_notify_cancel():
-            return
         try:
+            if not self.set_running_or_notify_cancel():
+                return
             self._remote = remote = submit(parcel)
         except BaseException as error:
             self.set_exception(error)
@@ -148,13 +149,16 @@ class _Flight(_core.Future[Any]):
             remote.interrupt()
         elif remote is not None:
             remote.cancel()
+        if remote is not None:  # again, in case Ctrl-C cut `launch` or `_land` short
+            remote.add_done_callback(self._land)
         return super().cancel()
 
     def _land(self, remote: Future[Any]) -> None:
-        if remote.cancelled():
-            self.set_exception(CancelledError("the executor cancelled the call"))
-        elif (error := remote.exception()) is not None:
-            self.set_exception(error)
-        else:
-            self.set_result(remote.result())
+        with suppress(InvalidStateError):
+            if remote.cancelled():
+                self.set_exception(CancelledError("the executor cancelled the call"))
+            elif (error := remote.exception()) is not None:
+                self.set_exception(error)
+            else:
+                self.set_result(remote.result())
         self._remote = None  # it refers back to this future, and the cycle would keep the result
