@@ -48,8 +48,9 @@ define stage
 endef
 
 # QEMU 7 aborts if a fork of several threads starts one, ignores RLIMIT_AS, reports no CPU time,
-# and keeps memory for each thread that has ended.
-BEYOND_QEMU := fork or threads_that_fit or outgrows_memory or real_cpu_time or memory_stays_flat
+# and keeps memory for each thread that has ended. The burst takes it most of the test's limit.
+BEYOND_QEMU := fork or threads_that_fit or outgrows_memory or real_cpu_time or memory_stays_flat \
+	or memory_of_a_burst
 
 # Through a script, so that the interpreters which tests start are emulated too.
 test-arm64: $(VENV)/has-pip $(PORTS)/linux-aarch64/core
