@@ -30,8 +30,6 @@ def name_of(key: Hashable) -> str:
             return ascii(str.__str__(key))
         case tuple():
             return f"({','.join(map(name_of, key))})"
-        case int() if type(key) is int:  # as `_number` names it, in a tenth of the time
-            return str(key)
         case bytes():
             return bytes.__repr__(key)
         case Rational() | float() | Decimal():
