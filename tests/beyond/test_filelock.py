@@ -255,11 +255,11 @@ def test_a_sweep_without_a_spare_thread_does_not_wait_for_its_own_caller(
 
 def test_ctrl_c_at_any_call_leaves_no_file_locked(locker):
     lease = acquire(locker, "a")
-    answers = [
-        locker.try_acquire("a") for _ in ctrl_c_at_each_call(lambda: locker.try_acquire("a"))
-    ]
-    assert len(answers) > 20
-    assert not any(answers)
+    interrupts = 0
+    for _ in ctrl_c_at_each_call(lambda: locker.try_acquire("a")):
+        assert locker.try_acquire("a") is None
+        interrupts += 1
+    assert interrupts > 20
     lease.release()
 
 

@@ -137,11 +137,12 @@ def test_a_generator_that_nobody_gets_is_a_failure(make_pool):
     errors = []
     pool = make_pool(1, on_error=lambda error, _job: errors.append(str(error)))
     pool.enqueue(numbers)
+    pool.enqueue(numbers, 2)
     pool.enqueue(ewp.retry()(lambda start: numbers(start)), 2)
     pool.enqueue(later)
     assert list(pool.submit(numbers).result()) == [1]
     assert pool.join(PATIENCE)
-    assert [error.split()[4] for error in errors] == ["generator", "generator", "async_generator"]
+    assert [error.split()[4] for error in errors] == [*["generator"] * 3, "async_generator"]
 
 
 class Payload:
