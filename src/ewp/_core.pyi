@@ -209,12 +209,10 @@ class Engine:
         self, fn: Callable[..., _T], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Future[_T] | None: ...
     def schedule(
-        self,
-        delay: float,
-        fn: Callable[..., _T],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        overfill: bool = False,
+        self, delay: float, fn: Callable[..., _T], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Future[_T]: ...
+    def begin_turn(
+        self, fn: Callable[..., _T], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Future[_T]: ...
     def cancel_all(
         self, interrupt: bool, unclaimed: list[list[Job]] | None = None

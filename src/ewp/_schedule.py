@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from contextvars import copy_context
-from types import AsyncGeneratorType, GeneratorType
 
 from ewp import _checks
 from ewp._core import Call
-from ewp._errors import PoolClosed, log_failure
+from ewp._errors import PoolClosed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -106,7 +105,7 @@ class Schedule:
         call = self._call
         try:
             self._turn = turn = self._context.copy().run(
-                self._engine.schedule, 0.0, call.fn, call.args, call.kwargs, overfill=True
+                self._engine.begin_turn, call.fn, call.args, call.kwargs
             )
         except PoolClosed:
             self.cancel()
@@ -120,12 +119,5 @@ class Schedule:
 
     def _end_turn(self, turn: Future[object]) -> None:
         self._turn, self._stray = None, turn._stray
-        error = None if turn.cancelled() else turn.exception()
-        if error is not None:
-            if turn._failed() and self._supervisor.on_error is None:
-                log_failure(error, self._call.name)
-        elif not turn.cancelled() and isinstance(turn.result(), GeneratorType | AsyncGeneratorType):
-            undone = f"a turn of {self._call.name} returned a generator, which nobody will iterate"
-            self._supervisor.report(TypeError(undone), None)
         if self.active:
             self._set_timer()

@@ -201,7 +201,7 @@ def test_a_turn_can_cancel_its_schedule(timed_pool, clock):
     assert (timed_pool.stats().completed, clock.pending) == (1, 0)
 
 
-def test_a_turn_that_only_makes_a_generator_is_reported(make_pool, clock):
+def test_a_turn_that_only_makes_a_generator_fails(make_pool, clock):
     def plain():
         yield
 
@@ -213,7 +213,8 @@ def test_a_turn_that_only_makes_a_generator_is_reported(make_pool, clock):
     with pool.every(1, lambda: plain()), pool.every(1, ewp.retry()(lambda: asynchronous())):
         pass_time(pool, clock, 1, times=2)
     assert [type(error) for error in reports] == [TypeError] * 4
-    assert all("returned a generator" in str(error) for error in reports)
+    assert all("nobody will iterate" in str(error) for error in reports)
+    assert (pool.stats().failed, pool.stats().completed) == (4, 0)
 
 
 def test_an_ended_schedule_frees_its_arguments_without_the_collector(timed_pool):

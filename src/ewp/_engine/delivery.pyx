@@ -37,9 +37,9 @@ cdef object submit_item(Stream stream, object item, int64_t deadline):
     if stream.submit is not None:
         return stream.submit(stream.fn, *item) if stream.star else stream.submit(stream.fn, item)
     if stream.star:
-        return accept_call(stream.engine, stream.fn, item, None, deadline, NO_DELAY, False)
+        return accept_call(stream.engine, stream.fn, item, None, deadline, NO_DELAY)
     call = [<PyObject*>stream.fn, <PyObject*>item]
-    return accept_task(stream.engine, call, 2, NULL, True, deadline, NO_DELAY, False)
+    return accept_task(stream.engine, call, 2, NULL, True, deadline, NO_DELAY)
 
 
 cdef int feed_as_job(Stream stream, object item, int64_t deadline) except -1:

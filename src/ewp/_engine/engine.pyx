@@ -194,11 +194,15 @@ cdef class Engine:
 
     def offer(self, fn, tuple args, dict kwargs):
         """As `submit`, but None if the pool is full, which does not count as a refusal."""
-        return accept_call(self, fn, args, kwargs, UNCOUNTED_TRY, NO_DELAY, False)
+        return accept_call(self, fn, args, kwargs, UNCOUNTED_TRY, NO_DELAY)
 
-    def schedule(self, double delay, fn, tuple args, dict kwargs, bint overfill=False):
+    def schedule(self, double delay, fn, tuple args, dict kwargs):
         """As `submit`, `delay` seconds from now."""
-        return accept_call(self, fn, args, kwargs, NEVER, nanoseconds(delay), overfill)
+        return accept_call(self, fn, args, kwargs, NEVER, nanoseconds(delay))
+
+    def begin_turn(self, fn, tuple args, dict kwargs):
+        """As `submit`, but over the bound, and a failure is reported as if it had no future."""
+        return accept_call(self, fn, args, kwargs, FOR_A_TURN, 0)
 
     def cancel_all(self, bint interrupt, list unclaimed=None):
         """Cancel what is not running and, with `interrupt`, the tokens of what is.

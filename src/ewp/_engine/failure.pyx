@@ -138,7 +138,7 @@ cdef object undone_error(object result):
             result.close()
             why = "a thread pool cannot await; submit a function that calls asyncio.run() instead"
         else:
-            why = "nobody will iterate; enqueue a function that does"
+            why = "nobody will iterate; give the pool a function that does"
         kind = type(result).__name__
         outcome = TypeError(f"the job returned the {kind} {result.__qualname__}(), which {why}")
     except BaseException as error:

@@ -25,26 +25,26 @@ cdef inline PyObject* engine_of(PyObject* front) except NULL:
 
 
 cdef object enqueue(PyObject* self, PyObject** args, Py_ssize_t nargs, PyObject* kwnames):
-    accept(<Engine>engine_of(self), args, nargs, kwnames, False, NEVER, False)
+    accept(<Engine>engine_of(self), args, nargs, kwnames, False, NEVER)
 
 
 cdef object try_enqueue(PyObject* self, PyObject** args, Py_ssize_t nargs, PyObject* kwnames):
-    return accept(<Engine>engine_of(self), args, nargs, kwnames, False, TRY, False) is not None
+    return accept(<Engine>engine_of(self), args, nargs, kwnames, False, TRY) is not None
 
 
 cdef object submit(PyObject* self, PyObject** args, Py_ssize_t nargs, PyObject* kwnames):
-    return accept(<Engine>engine_of(self), args, nargs, kwnames, True, NEVER, False)
+    return accept(<Engine>engine_of(self), args, nargs, kwnames, True, NEVER)
 
 
 cdef object try_submit(PyObject* self, PyObject** args, Py_ssize_t nargs, PyObject* kwnames):
-    return accept(<Engine>engine_of(self), args, nargs, kwnames, True, TRY, False)
+    return accept(<Engine>engine_of(self), args, nargs, kwnames, True, TRY)
 
 
 cdef object submit_within(PyObject* self, PyObject** args, Py_ssize_t nargs, PyObject* kwnames):
     if nargs < 1:
         raise TypeError("missing the positional arguments 'seconds' and 'fn'")
     cdef int64_t deadline = deadline_in(<object>args[0], "seconds", False)
-    return accept(<Engine>engine_of(self), args + 1, nargs - 1, kwnames, True, deadline, False)
+    return accept(<Engine>engine_of(self), args + 1, nargs - 1, kwnames, True, deadline)
 
 
 cdef PyMethodDef fast_methods[5]

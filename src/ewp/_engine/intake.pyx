@@ -3,6 +3,7 @@
 cdef enum:  # in place of a deadline for finding room
     TRY = 0
     UNCOUNTED_TRY = -1
+    FOR_A_TURN = -2  # of a schedule: it is let in over the bound, and has no reader
 
 cdef enum:
     NO_DELAY = -1
@@ -54,11 +55,12 @@ cdef bint passes_screen(Hub* hub) except -1:
     return hub.counts.gate.get() & SCREENED and not threading.current_thread().daemon
 
 
-cdef bint admit_slowly(Engine engine, int64_t deadline, bint overfill) except -1:
+cdef bint admit_slowly(Engine engine, int64_t deadline) except -1:
     """Admit a job that the fast path could not. False for a try that is refused."""
     cdef Hub* hub = &engine.hub
     cdef int64_t waived = 0
     cdef Admission admission
+    cdef bint overfill = deadline == FOR_A_TURN
     if is_inside(engine) and not engine.drop_in:
         waived = CLOSED
         overfill = overfill or deadline > TRY
@@ -86,12 +88,6 @@ cdef bint admit_slowly(Engine engine, int64_t deadline, bint overfill) except -1
     raise QueueFull(f"no room in the pool, whose capacity is {hub.counts.capacity}")
 
 
-cdef inline bint admit_job(Engine engine, int64_t deadline, bint overfill) except -1:
-    if admit(&engine.hub.counts, 0, False) == ADMITTED:
-        return True
-    return admit_slowly(engine, deadline, overfill)
-
-
 cdef int give_up_on_admitted(Hub* hub) except -1:
     count_cancelled(hub, 1)
     release(hub, 1)
@@ -112,13 +108,13 @@ cdef bint needs_task(Engine engine, PyObject* fn) except -1:
 
 
 cdef inline object accept(Engine engine, PyObject** args, Py_ssize_t nargs, PyObject* kwnames,
-                          bint wants_future, int64_t deadline, bint overfill):
+                          bint wants_future, int64_t deadline):
     """`args` starts with the function. Returns a Future or True, or None for a refused try."""
     if unlikely(nargs < 1):
         raise TypeError("missing the positional argument 'fn', the function to run")
     cdef PyObject* fn = args[0]
     if unlikely(not is_plain_function(fn)) and needs_task(engine, fn):
-        return accept_task(engine, args, nargs, kwnames, wants_future, deadline, NO_DELAY, overfill)
+        return accept_task(engine, args, nargs, kwnames, wants_future, deadline, NO_DELAY)
     accepted = new_future(engine.home) if wants_future else True
     # Borrowed, so read last: an allocation can run a finalizer that sets a variable.
     cdef PyObject* variables = current_variables()
@@ -149,7 +145,7 @@ cdef inline object accept(Engine engine, PyObject** args, Py_ssize_t nargs, PyOb
             entry = entry_for(packed, PACKED)
 
     if not admitted and unlikely(admit(&engine.hub.counts, 0, False) != ADMITTED):
-        if not admit_or_drop(engine, entry, deadline, overfill):
+        if not admit_or_drop(engine, entry, deadline):
             return None
     # From admission to here nothing may run Python code or detach: workers wait for this entry.
     if unlikely(not publish(&engine.hub, NORMAL_LANE, entry)):
@@ -167,10 +163,10 @@ cdef void drop_unpublished(Entry entry) noexcept:
     drop_entry(entry)
 
 
-cdef bint admit_or_drop(Engine engine, Entry entry, int64_t deadline, bint overfill) except -1:
+cdef bint admit_or_drop(Engine engine, Entry entry, int64_t deadline) except -1:
     cdef bint admitted = False
     try:
-        admitted = admit_slowly(engine, deadline, overfill)
+        admitted = admit_slowly(engine, deadline)
     finally:
         if not admitted:
             drop_unpublished(entry)
@@ -178,13 +174,13 @@ cdef bint admit_or_drop(Engine engine, Entry entry, int64_t deadline, bint overf
 
 
 cdef object accept_task(Engine engine, PyObject** args, Py_ssize_t nargs, PyObject* kwnames,
-                        bint wants_future, int64_t deadline, int64_t delay, bint overfill):
-    cdef Task task = new_task(engine, wants_future)
+                        bint wants_future, int64_t deadline, int64_t delay):
+    cdef Task task = new_task(engine, wants_future and deadline != FOR_A_TURN)
     task.fill(args[0], args + 1, nargs - 1, kwnames)
     if delay > 0:
         task.due_at = engine.clock.wall() + delay / 1e9
     future, wrapped = task.future, wrapped_in(args[0])
-    if not admit_job(engine, deadline, overfill):
+    if admit(&engine.hub.counts, 0, False) != ADMITTED and not admit_slowly(engine, deadline):
         return None
     task.begin(wrapped, delay)
     raise_deferred()
@@ -192,14 +188,14 @@ cdef object accept_task(Engine engine, PyObject** args, Py_ssize_t nargs, PyObje
 
 
 cdef object accept_call(Engine engine, object fn, tuple args, dict kwargs,
-                        int64_t deadline, int64_t delay, bint overfill):
+                        int64_t deadline, int64_t delay):
     """`accept`, for arguments that are already a tuple and a dict."""
     cdef tuple items = (fn, *args, *kwargs.values()) if kwargs else (fn, *args)
     cdef tuple names = tuple(kwargs) if kwargs else None
     cdef PyObject* kwnames = <PyObject*>names if kwargs else NULL
     cdef PyObject** vector = items_of(<PyObject*>items)
     if delay == NO_DELAY:
-        return accept(engine, vector, 1 + len(args), kwnames, True, deadline, overfill)
+        return accept(engine, vector, 1 + len(args), kwnames, True, deadline)
     if not callable(fn):
         raise TypeError(f"fn must be callable, not {type(fn).__name__}")
-    return accept_task(engine, vector, 1 + len(args), kwnames, True, deadline, delay, overfill)
+    return accept_task(engine, vector, 1 + len(args), kwnames, True, deadline, delay)

@@ -162,7 +162,7 @@ cdef class Backstage:
         if engine is None:
             engine = Engine(self, name, ceiling, None, 0.2, reports_every_failure=True)
             engine = self.engines.setdefault(name, engine)
-        return accept_call(engine, fn, args, None, NEVER, NO_DELAY, False)
+        return accept_call(engine, fn, args, None, NEVER, NO_DELAY)
 
     cdef int forget_parent(self) except -1:
         for engine in self.engines.values():

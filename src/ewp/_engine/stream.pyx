@@ -101,7 +101,7 @@ cdef int feed(Stream stream, PyObject** items, int64_t count, int64_t deadline) 
         places = 0
     elif admission != ADMITTED:
         stream.lock.release()
-        places = admit_slowly(stream.engine, deadline, False)
+        places = admit_slowly(stream.engine, deadline)
         if more and admit_some(counts, &more, CLOSED, False) == ADMITTED:
             places += more
         stream.lock.acquire()
