@@ -317,6 +317,14 @@ def test_a_job_that_waits_for_a_direct_call_gets_no_thread_lent(make_pool, gate)
     assert all(future.result(PATIENCE) for future in futures)
 
 
+@pytest.mark.parametrize("outer", [identity, ewp.timeout(PATIENCE)], ids=["bare", "timed"])
+def test_a_job_can_wait_for_a_call_offloaded_to_its_own_pool(make_pool, outer):
+    pool = make_pool(1)
+    child = outer(offload(pool)(identity))
+    futures = [pool.submit(lambda number: child(number) + 1, number) for number in range(5)]
+    assert [future.result(PATIENCE) for future in futures] == [1, 2, 3, 4, 5]
+
+
 def test_ctrl_c_at_any_call_leaves_no_key_held(pool):
     locker = ewp.MemoryLocker()
     fn = ewp.no_overlap(locker=locker)(offload(pool)(int))
