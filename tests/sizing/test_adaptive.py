@@ -1,6 +1,8 @@
 """`AdaptiveController`, mostly in simulated time. benchmarks/test_sizing.py uses real threads."""
 
+import itertools
 import threading
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -77,6 +79,30 @@ def test_jobs_that_turn_slow_get_workers_again():
     simulation = Simulation()
     simulation.run(LOADS["GIL"], 3)
     assert simulation.run(sleeping(600), 10)[-1][0] == 256
+
+
+@pytest.mark.parametrize("running", [0, 1], ids=["idle", "one long job"])
+def test_a_quiet_hour_does_not_slow_the_next_growth(running):
+    moments = itertools.chain([0], itertools.count(3600, 0.1))
+    controller = AdaptiveController(timer=lambda: next(moments), cpu_timer=lambda: 0)
+    controller.desired_workers(Stats(workers=1, running=running))
+    workers = 1
+    for _ in range(100):  # one quick job, and then 32 that block
+        stats = Stats(workers=workers, running=workers, queued=32 - workers, completed=1)
+        workers = controller.desired_workers(stats)
+    assert workers == 32
+
+
+@pytest.mark.parametrize("capacity", [1, 4])
+def test_a_small_capacity_does_not_hide_the_backlog(capacity):
+    def behind_the_bound(inner):
+        return SimpleNamespace(
+            desired_workers=lambda stats: inner.desired_workers(
+                replace(stats, queued=capacity, capacity=capacity)
+            )
+        )
+
+    assert_near_best(Simulation(wrap=behind_the_bound).run(LOADS["sleep"], 5), LOADS["sleep"])
 
 
 @pytest.mark.parametrize(("cores", "most"), [(1, 6), (8, 12)])

@@ -17,6 +17,7 @@ HEADROOM = 1.25  # workers for each running job, while the pool keeps up
 HALF_LIFE = 0.25  # seconds, of workers that are not needed
 SHORTEST_STALL = 0.5  # seconds without an ending, in a pool whose jobs have been ending
 LONGEST_STALL = 1.0  # seconds between two additions while blocked jobs hold every worker
+LONGEST_GUESS = 1.0  # seconds, of a job's latency as it seemed before a backlog
 
 
 class AdaptiveController:
@@ -82,7 +83,7 @@ class AdaptiveController:
         return round(self._size)
 
     def _decide(self, stats: Stats, cycle: Sample, backlog_is_new: bool) -> float:
-        self._keep_time(stats, cycle)
+        self._keep_time(stats, cycle, backlog_is_new)
         # Idle workers beside a queue, with no job ending, mean that the pool is paused.
         if stats.queued <= 0 or not (cycle.jobs or stats.running >= max(stats.workers, 1)):
             return self._follow_demand(stats, cycle)
@@ -90,13 +91,16 @@ class AdaptiveController:
             return self._relieve_stall(stats, cycle)
         return self._compare_sizes(stats, cycle, backlog_is_new)
 
-    def _keep_time(self, stats: Stats, cycle: Sample) -> None:
-        self._busy_seconds += stats.running * cycle.seconds
+    def _keep_time(self, stats: Stats, cycle: Sample, backlog_is_new: bool) -> None:
+        # Only jobs that ran all through: nobody asks while the pool has no worker, for hours even.
+        self._busy_seconds += min(stats.running, stats.running - cycle.begun) * cycle.seconds
         self._silence += cycle.seconds
         if cycle.jobs:
             # Workers in lockstep end many jobs in one cycle and none for several after it.
             self._latency = max(self._busy_seconds / cycle.jobs, self._latency / 2)
             self._busy_seconds = self._silence = self._next_relief = 0.0
+        if backlog_is_new and stats.queued > 0:  # one long job says nothing of these
+            self._latency, self._busy_seconds = min(self._latency, LONGEST_GUESS), 0.0
 
     def _patience(self, stats: Stats) -> float:
         """How long no job may end before the workers count as blocked, and not as overloaded."""
@@ -130,12 +134,12 @@ class AdaptiveController:
             wanted = workers + 1 if has_waited else workers
             wait = workers + 1
         self._next_relief = self._silence + wait
-        return min(wanted, stats.running + stats.queued)
+        return min(wanted, _demand(stats))
 
     def _compare_sizes(self, stats: Stats, cycle: Sample, backlog_is_new: bool) -> int:
         search = self._search
         search.least = least = max(stats.min_workers, 1)
-        search.most = max(min(stats.running + stats.queued, stats.max_workers), least)
+        search.most = max(min(_demand(stats), stats.max_workers), least)
         # With fewer workers than it asked for, something else is holding the pool back.
         if self._steps is None or stats.workers < self._size:
             self._steps = search.run(min(max(stats.workers, least), stats.max_workers))
@@ -143,3 +147,9 @@ class AdaptiveController:
             if backlog_is_new or abs(cycle.begun) > size / 2:  # the cycle was not all at work
                 return size
         return self._steps.send(cycle)
+
+
+def _demand(stats: Stats) -> int:
+    """How many workers could have a job. A full pool hides those that its producers hold."""
+    is_full = stats.capacity is not None and stats.queued + stats.waiting >= stats.capacity
+    return stats.max_workers if is_full else stats.running + stats.queued
