@@ -233,6 +233,17 @@ def test_closing_frees_the_port_and_the_threads_but_not_the_pool(pool):
     assert pool.submit(noop).result() is None
 
 
+def test_a_connection_from_before_the_close_starts_no_recording(pool):
+    before = dashboard_threads()
+    with serve(pool) as server:
+        spare = socket.create_connection(("127.0.0.1", server.port), PATIENCE)
+        assert fetch(server.url).status == 200  # so the spare one has been accepted
+    with spare, spare.makefile("rb") as reply:
+        spare.sendall(b"GET /?samples= HTTP/1.0\r\nHost: localhost\r\n\r\n")
+        assert reply.read().split()[1] == b"503"
+    assert dashboard_threads() <= before
+
+
 def test_silent_and_garbled_clients_hold_nobody_up_and_print_nothing(pool, capfd, monkeypatch):
     with serve(pool) as server, socket.create_connection(("127.0.0.1", server.port)):
         assert fetch(server.url).status == 200

@@ -14,11 +14,14 @@ from typing import TYPE_CHECKING, Any, Self
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 
 from ewp import _checks
+from ewp._core import holding
 from ewp._watchlist import Watchable
 from ewp.dashboard._app import Dashboard
 from ewp.dashboard._hosts import is_loopback
 
 if TYPE_CHECKING:
+    from wsgiref.types import StartResponse, WSGIEnvironment
+
     from ewp._checks import Duration
 
 CLOSING_POLL = 0.2  # seconds
@@ -68,7 +71,9 @@ class Server:
         self._thread = threading.Thread(
             target=listener.serve_forever, args=(CLOSING_POLL,), name="ewp-dashboard", daemon=True
         )
-        listener.set_app(dashboard.wsgi)
+        self._answering = threading.Lock()
+        self._closed = False
+        listener.set_app(self._answer)
         dashboard.start()
         self._thread.start()
         _open_servers.add(self)
@@ -79,7 +84,16 @@ class Server:
             self._listener.shutdown()
             self._thread.join()
             self._forsake()
+            holding(self._answering, setattr, self, "_closed", True)
             self.dashboard.stop()
+
+    def _answer(self, environ: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
+        with self._answering:
+            if not self._closed:
+                return self.dashboard.wsgi(environ, start_response)
+        # On a connection from before the close. A visit would begin a new recording.
+        start_response("503 Service Unavailable", [])
+        return []
 
     def _forsake(self) -> None:
         self._listener.server_close()
