@@ -139,18 +139,30 @@ def test_jobs_that_the_pool_gave_up_do_not_pass_for_done(make_pool, clock, how):
     stop = ewp.CancelToken()
     pool = make_pool(1, clock=clock, stop_on=stop, shutdown_timeout=60)
     with pytest.raises(CancelledError, match="pool was stopped"), pool.group() as group:
-        eventually((running := group.submit(until_stopped)).running)
+        eventually(group.submit(until_stopped).running)
         group.submit(noop)
         if how == "terminate":
             pool.terminate()
         elif how == "cancel_futures":
             pool.shutdown(wait=False, cancel_futures=True)
-            running.interrupt()
         elif how == "timeout":
             pool.shutdown(timeout=0)
         else:
             stop.cancel()
             clock.advance(60)
+    assert (group.cancelled, pool.stats().cancelled) == (True, 2)
+
+
+def test_cancelling_ends_a_wait_for_room(make_pool, gate):
+    pool, elsewhere = make_pool(1, capacity=1), make_pool()
+    occupy(pool, gate, 1)
+    pool.enqueue(noop)
+    with pool.group() as group:
+        submitter = elsewhere.submit(group.submit, noop)
+        assert not elsewhere.join(0.02)
+        group.cancel()
+        assert submitter.result(PATIENCE).cancelled()
+    assert pool.stats().pushed == 2
 
 
 def test_a_stopping_pool_that_cancels_none_of_its_jobs_changes_nothing(pool):

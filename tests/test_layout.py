@@ -19,7 +19,7 @@ ENGINE = Path(__file__).parent.parent / "src" / "ewp"  # a wheel has no .pyx fil
 LAYERS = {
     "values": "_errors _exit_hooks _leftovers _stats",
     "engine": "_core",
-    "tools": "_checks backoff locks",
+    "tools": "_checks _resources backoff locks",
     "policy": "controllers wrappers",
     "pool": "_asyncio _control _executor _group _pool _process _schedule _supervisor",
     "exports": "__init__",

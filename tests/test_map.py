@@ -445,3 +445,75 @@ def test_a_job_may_map_through_a_subclass_that_passes_items_to_another_pool(make
         other.resume()
         assert future.result(PATIENCE) == ["other_0"]
     assert_balanced(pool)
+
+
+@pytest.mark.parametrize("kind", [ewp.Pool, ewp.ThreadPoolExecutor])
+def test_an_item_starts_after_the_jobs_that_came_before_it(kind, gate):
+    order = []
+
+    def items():
+        for number in range(0, 600, 3):
+            executor.submit(order.append, number)
+            yield from (number + 1, number + 2)
+
+    with kind(1) as executor:
+        occupy(executor, gate, 1)
+        executor.map(order.append, items())
+        gate.set()
+    assert order == list(range(600))
+
+
+def test_a_run_of_tiny_items_stops_for_an_urgent_job(make_pool):
+    pool, order = make_pool(1), []
+    urgent = ewp.priority(ewp.Priority.HIGH)(order.append)
+
+    def item(number):
+        order.append(number)
+        if number % 1001 == 1000:
+            pool.enqueue(urgent, ("after", number))
+
+    list(pool.map(item, range(10_000)))
+    assert pool.join(PATIENCE)
+    places = {thing: place for place, thing in enumerate(order)}
+    waits = [places["after", number] - places[number] for number in range(1000, 10_000, 1001)]
+    assert max(waits) <= 3  # lower lanes get two turns in a row at most
+
+
+@plain_or_wrapped
+def test_later_items_keep_the_context_in_which_the_map_was_made(pool, wrap):
+    def read():
+        variable.set("made")
+        results = pool.imap(wrap(lambda _item: variable.get()), range(4), window=1)
+        variable.set("later")
+        return list(results), variable.get()
+
+    assert contextvars.Context().run(read) == (["made"] * 4, "later")
+
+
+def test_a_job_that_stops_its_map_does_not_complete_with_a_part_of_it(pool, gate):
+    reading = threading.Event()
+
+    def total():
+        results = pool.imap(lambda number: number < 3 or gate.wait(PATIENCE), range(100), window=4)
+        ewp.current_job().token.on_cancel(results.close)
+        return sum(reading.set() or result for result in results)
+
+    future = pool.submit(total)
+    assert reading.wait(PATIENCE)
+    future.interrupt()
+    gate.set()
+    with pytest.raises(CancelledError):
+        future.result(PATIENCE)
+
+
+@plain_or_wrapped
+def test_closing_ends_the_readers_wait_for_room(make_pool, gate, wrap):
+    pool, elsewhere, reading = make_pool(1, capacity=1), make_pool(), threading.Event()
+    occupy(pool, gate, 1)
+    pool.enqueue(noop)
+    results = pool.imap(wrap(identity), (reading.set() for _ in range(5)))
+    reader = elsewhere.submit(list, results)
+    assert reading.wait(PATIENCE)
+    results.close()
+    assert reader.result(PATIENCE) == []
+    assert pool.stats().pushed == 2

@@ -13,6 +13,7 @@ from ewp.controllers._protocol import check_controller, for_pool
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ewp._core import Timer
+    from ewp._stats import Stats
     from ewp._supervisor import Supervisor
     from ewp.controllers import PoolController
 
@@ -28,6 +29,7 @@ class ControlLoop:
         self._supervisor = weakref.ref(supervisor)
         self._given = controller
         self._interval = interval
+        self.renew_controller(supervisor.stats())
         self.reset()
 
     def reset(self) -> None:
@@ -37,8 +39,10 @@ class ControlLoop:
         self._lock = threading.RLock()  # signal handlers and finalizers may resize
         self._timer: Timer | None = None  # stays set during the cycle that it starts
         self._size = supervisor.bounds[0]
-        self._controller = for_pool(self._given, supervisor.stats())
         self.apply()
+
+    def renew_controller(self, stats: Stats) -> None:
+        self._controller = for_pool(self._given, stats)
 
     def apply(self, wanted: int | None = None) -> None:
         """Bring a new size, or else the present one, into the pool's range and into effect."""

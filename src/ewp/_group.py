@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
 from ewp import _checks
-from ewp._core import CancelToken, Future, current_job
+from ewp._core import CancelToken, Future, Lookout, current_job
 
 if TYPE_CHECKING:
     from ewp._pool import Pool
@@ -29,10 +29,12 @@ class Group:
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
+        self._lookout = Lookout(pool._supervisor.engine)
         self._pending: dict[Future[Any], None] = {}
         self._failed: dict[Future[Any], None] = {}
         self._entered = self._open = self._cancelled = False
         self._cut_short = False  # whether the pool, in stopping, has cancelled one of the jobs
+        self._urgent = False  # whether the block has held up a worker of the pool
         self._outer: CancelToken | None = None  # of the job that the block is in
 
     @property
@@ -47,22 +49,27 @@ class Group:
                 "a group takes jobs only from the start of its `with` block to the end"
             )
         if self._cancelled:
-            _checks.function(fn, "fn")
-            future: Future[T] = Future()
-            future.cancel()
-            return future
-        future = self._pool.submit(fn, *args, **kwargs)
+            return _never_run(fn)
+        try:
+            future: Future[T] = self._lookout.submit(self._pool.submit, (fn, *args), kwargs)
+        except CancelledError:
+            if self.cancelled:  # as it waited for room
+                return _never_run(fn)
+            raise
         if not isinstance(future, Future):
             raise TypeError("a group needs a subclass's `submit` to return an ewp.Future")
         self._pending[future] = None
         future.add_done_callback(self._note_end)
         if self._cancelled or not self._open:
             future.interrupt()
+        elif self._urgent:
+            future._promote()
         return future
 
     def cancel(self) -> None:
         """Cancel the jobs that have not started, and the tokens of those that are running."""
         self._cancelled = True
+        self._lookout.call_off()
         for future in reversed(self._pending.copy()):  # so that no freed worker finds a job
             future.interrupt()
 
@@ -108,6 +115,10 @@ class Group:
     def _wait(self) -> None:
         while self._pending:  # jobs may add jobs
             for future in self._pending.copy():
+                if self._outer is not None and not self._urgent and future._would_stall():
+                    self._urgent = True
+                    for member in self._pending.copy():  # this one may be waiting for those
+                        member._promote()
                 future._wait()
                 self._note_end(future)  # its callback may not have run yet
 
@@ -117,6 +128,7 @@ class Group:
         if future.cancelled():
             if not self._cancelled and self._pool._supervisor.drops_jobs:
                 self._cut_short = True
+                self.cancel()
         elif self._cancelled and isinstance(future._exception, CancelledError):
             future.exception()  # not to be logged: it saw another job cancelled ahead of itself
         elif future._failed():
@@ -124,6 +136,13 @@ class Group:
             if not self._cancelled:
                 self.cancel()
         self._pending.pop(future, None)
+
+
+def _never_run(fn: Callable[..., T]) -> Future[T]:
+    _checks.function(fn, "fn")
+    future: Future[T] = Future()
+    future.cancel()
+    return future
 
 
 def _combined(failed: list[Future[Any]], own: Exception | None) -> BaseExceptionGroup[Any]:

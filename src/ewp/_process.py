@@ -10,7 +10,7 @@ import weakref
 from time import perf_counter, sleep
 
 from ewp import _core
-from ewp._exit_hooks import after_jobs
+from ewp._exit_hooks import after_jobs, drains
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -114,6 +114,13 @@ def _drain() -> None:
         callback()
 
 
+def _finish_accepted() -> None:
+    """As far as the program's other threads allow, before something that jobs may need stops."""
+    _catch_up()
+    if not _program_goes_on():
+        _drain()
+
+
 def _interrupt() -> None:
     """After one Ctrl-C exit waits only for running jobs; after two, for none."""
     global _interrupted
@@ -140,10 +147,7 @@ def _after_main_thread() -> None:
         uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
         if isinstance(uncaught, KeyboardInterrupt):
             _interrupt()
-        # First, because the stdlib is about to shut down executors that jobs may need.
-        _catch_up()
-        if not _program_goes_on():
-            _drain()
+        _finish_accepted()  # the stdlib is about to shut down its executors
         _stop_executors_and_join_threads()
         _drain()
         while started_by_jobs := _other_threads():
@@ -156,21 +160,50 @@ def _after_main_thread() -> None:
         for supervisor in _living():
             if supervisor.drop_in:
                 supervisor.close()
-    process = sys.modules.get("multiprocessing.process")
-    if process is not None and process.parent_process() is not None:
-        _at_exit()  # a forked child of multiprocessing skips this `atexit` hook
+    util = sys.modules.get("multiprocessing.util")
+    if util and util.is_exiting() and sys.modules["multiprocessing"].get_start_method() != "spawn":
+        _at_exit()  # on 3.11, for one, a child that was forked runs no `atexit` hook
+
+
+def _before_multiprocessing_ends() -> None:
+    """It is about to close its queues. Versions differ in when a child does that."""
+    if exiting:
+        _at_exit()  # this is the last `atexit` hook: a forked child drops those that it inherits
+    else:
+        _finish_accepted()
+
+
+def _follow_multiprocessing() -> None:
+    if (util := sys.modules.get("multiprocessing.util")) is None:
+        return
+
+    def add_finalizer() -> None:
+        util.Finalize(None, _before_multiprocessing_ends, exitpriority=sys.maxsize)
+
+    def begin_child(_core_module: object) -> None:
+        """If this is a forked `Process`, it starts by dropping the finalizers."""
+        _core.leave_job()
+        add_finalizer()
+
+    add_finalizer()
+    util.register_after_fork(_core, begin_child)
+
+
+def _drain_through_ctrl_c() -> None:
+    while not _exited:
+        try:
+            _drain()
+            return
+        except KeyboardInterrupt:
+            _interrupt()
 
 
 def _at_exit() -> None:
     global _exited
-    while not _exited:
-        try:
-            _drain()
-            _exited = True
-        except KeyboardInterrupt:
-            _interrupt()
+    _drain_through_ctrl_c()
+    _exited = True
     for supervisor in _living():
-        supervisor.shutdown(wait=True, cancel_futures=False, timeout=None)
+        supervisor.finish()
     _core.log_unread_failures()
 
 
@@ -178,10 +211,11 @@ def _after_fork() -> None:
     global exiting, _interrupted, draining, _exited
     exiting = _interrupted = draining = _exited = False
     _core.after_fork()
-    if (util := sys.modules.get("multiprocessing.util")) is not None:
-        util.register_after_fork(_core, lambda core: core.leave_job())  # run if it is a `Process`
+    _follow_multiprocessing()
     for supervisor in _living():
         supervisor.after_fork()
+    for supervisor in _living():
+        supervisor.resume_after_fork()
 
 
 # The interpreter and multiprocessing call this by name. A hook of `threading._register_atexit`
@@ -189,5 +223,7 @@ def _after_fork() -> None:
 _stop_executors_and_join_threads = threading._shutdown  # type: ignore[attr-defined]
 threading._shutdown = _after_main_thread  # type: ignore[attr-defined]
 atexit.register(_at_exit)
+drains.append(_drain_through_ctrl_c)
+_follow_multiprocessing()
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_after_fork)

@@ -45,6 +45,7 @@ class Schedule:
         # Whole nanoseconds, so that no error adds up.
         self._interval = max(round(min(seconds, _LONGEST) * 1e9), 1)
         self._due = self._now()
+        self._cancelled = False
         self._timer: Timer | None = None
         self._turn: Future[object] | None = None
         self._stray: concurrent.futures.Future[Any] | None = None
@@ -64,14 +65,11 @@ class Schedule:
 
     def cancel(self) -> None:
         """Start no more turns. One that is running goes on."""
-        self._supervisor.schedules.pop(self, None)
-        timer, self._timer = self._timer, None  # it refers back, and the cycle would keep the args
-        if timer is not None:
-            timer.cancel()
+        self._cancelled = True
         # A shutdown finishes every job that was accepted.
         if (turn := self._turn) is not None and not self._engine.closed:
             turn.cancel()
-        self._pool = None
+        self._end()
 
     def __enter__(self) -> Self:
         return self
@@ -82,6 +80,14 @@ class Schedule:
     def __repr__(self) -> str:
         state = f"every {self._interval / 1e9:g} s" if self.active else "ended"
         return f"<ewp.Schedule {self._call.name}, {state}>"
+
+    def _end(self) -> None:
+        """Start no more turns, and let one that has been accepted finish."""
+        self._supervisor.schedules.pop(self, None)
+        timer, self._timer = self._timer, None  # it refers back, and the cycle would keep the args
+        if timer is not None:
+            timer.cancel()
+        self._pool = None
 
     def _now(self) -> int:
         return round(self._engine.clock.now() * 1e9)
@@ -97,7 +103,7 @@ class Schedule:
             self._timer = None
 
     def _begin_turn(self) -> None:
-        if not self.active:
+        if self._cancelled or not self.active:
             return
         if self._stray is not None and not self._stray.done():  # a turn timed out, but still runs
             self._set_timer()
@@ -114,7 +120,7 @@ class Schedule:
             self._supervisor.report(error, None)
         else:
             turn.add_done_callback(self._end_turn)
-            if not self.active:
+            if self._cancelled:
                 self.cancel()
 
     def _end_turn(self, turn: Future[object]) -> None:

@@ -7,9 +7,10 @@ import weakref
 from time import perf_counter
 
 from ewp import _process
-from ewp._core import Engine, errand, refuse_gevent
+from ewp._core import Engine, errand, holding, refuse_gevent
 from ewp._errors import PoolClosed, failure_logger, log_failure
 from ewp._leftovers import Leftovers
+from ewp._resources import Resources
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ class Supervisor:
         self._idle_timeout = idle_timeout
         self._worker_context = worker_context
         self._clock = clock
+        self._stop_token: CancelToken | None = None
         self._build_engine()
         _process.register(self)
 
@@ -78,7 +80,10 @@ class Supervisor:
         if least:
             self.engine.set_bounds(least, most, most)
         self.unclaimed: list[list[Job]] = []
+        self._resources = None if self._worker_context is None else Resources(self._worker_context)
         self._timers: list[Timer] = []  # of shutdowns that nobody waits for
+        self._timers_end: float | None = None  # when the last of those runs out
+        self._giving_up = threading.RLock()
         if (pool := self._pool()) is not None:
             pool._attach(self.engine)
 
@@ -94,6 +99,16 @@ class Supervisor:
             self.engine.close()
         elif parents.paused:
             self.engine.pause()
+
+    def resume_after_fork(self) -> None:
+        """The part that runs users' code, which may use any pool."""
+        try:
+            if self._stop_token is not None and self._stop_token.remaining is not None:
+                self.stop_on(self._stop_token)  # its timer was the parent's
+            if self.control is not None:
+                self.control.renew_controller(self.stats())
+        except Exception as error:
+            self.report(error, None)
 
     def stats(self) -> Stats:
         from ewp._stats import Stats  # on first use, as `dataclasses` is slow to import
@@ -136,22 +151,14 @@ class Supervisor:
         """The life of a worker thread. If this raises, a job fails with the error."""
         self.staffed()  # again, in case the starter was interrupted
         try:
-            self._serve(worker)
+            if self._resources is None:
+                worker.serve()
+            else:
+                self._resources.serve(worker, self.bounds[1])
         finally:
             if self.control is not None:
                 self.control.stop_if_unneeded()
             self._drop_needless_timers()
-
-    def _serve(self, worker: Worker) -> None:
-        if self._worker_context is None:
-            worker.serve()
-            return
-        worker.step_aside()
-        # Workers that have retired may still hold their resources, which count too.
-        for thread in self.engine.threads(departed=True):
-            thread.join()
-        with self._worker_context() as resource:
-            worker.serve(resource)
 
     def close(self, *, seal: bool = False) -> None:
         """Refuse new jobs, without waiting for anything."""
@@ -162,6 +169,7 @@ class Supervisor:
             callback()
 
     def stop_on(self, token: CancelToken) -> None:
+        self._stop_token = token
         stopped = False
 
         def stop() -> None:
@@ -176,7 +184,7 @@ class Supervisor:
 
     def stop_schedules(self) -> None:
         for schedule in list(self.schedules):
-            schedule.cancel()
+            schedule._end()
 
     def shutdown(self, wait: bool, cancel_futures: bool, timeout: float | None) -> Leftovers:
         if timeout is None:
@@ -218,6 +226,16 @@ class Supervisor:
 
     def give_up(self) -> None:
         """Terminate where there is no caller to take the leftovers."""
+        holding(self._giving_up, self._terminate_and_log)
+
+    def finish(self) -> None:
+        """The last shutdown, at exit."""
+        holding(self._giving_up, int)  # its thread is a daemon, and may have yet to log
+        self.shutdown(True, False, _time_left(self._timers_end))
+        if self._resources is not None and not self._resources.await_idle_holders():
+            failure_logger().warning("a worker of %s did not leave its worker_context", self.name)
+
+    def _terminate_and_log(self) -> None:
         self.timed_out = True
         if leftovers := self._cancel_everything(self.unclaimed):
             failure_logger().warning("%s did not shut down in time: %s", self.name, leftovers)
@@ -253,13 +271,16 @@ class Supervisor:
         if self.terminated or not engine.join(timeout, True) or not engine.drained:
             return False
         engine.await_launches(_time_left(end))
-        for thread in [*engine.threads(), *engine.threads(departed=True)]:
-            if thread is not threading.current_thread():
-                thread.join(_time_left(end))
-        return True
+        others = {*engine.threads(), *engine.threads(departed=True)} - {threading.current_thread()}
+        for thread in others:
+            thread.join(_time_left(end))
+        return self._resources is None or not any(thread.is_alive() for thread in others)
 
     def terminate_after(self, timeout: float | None) -> None:
-        if timeout is None or self.engine.drained:
+        if timeout is None:
+            return
+        self._timers_end = perf_counter() + timeout
+        if self.engine.drained:
             return
         supervisor = weakref.ref(self)
 

@@ -1,14 +1,12 @@
-"""What a job finds around it: context variables, its worker's resource, and itself."""
+"""What a job finds around it: context variables, and itself."""
 
-import contextlib
 import contextvars
-import threading
 import weakref
 
 import pytest
 
 import ewp
-from support import PATIENCE, eventually, identity, occupy, run_script, throw
+from support import PATIENCE, eventually, occupy, run_script, throw
 
 user = contextvars.ContextVar("user", default="nobody")
 
@@ -88,71 +86,6 @@ def test_an_idle_worker_keeps_no_variable(pool):
     as_user(value, pool.submit, int).result()
     del value
     eventually(lambda: reference() is None)
-
-
-def test_each_worker_enters_and_leaves_its_context_once(make_pool):
-    entries, exits, most_open = [], [], []
-
-    @contextlib.contextmanager
-    def connect():
-        entries.append(threading.current_thread())
-        most_open.append(len(entries) - len(exits))
-        yield threading.current_thread()
-        exits.append(threading.current_thread())
-
-    def job(barrier):
-        barrier.wait(PATIENCE)
-        return ewp.current_job().resource is threading.current_thread()
-
-    pool = make_pool(4, idle_timeout=0.001, worker_context=connect)
-    for _ in range(20):
-        barrier = threading.Barrier(4)
-        assert all(future.result() for future in [pool.submit(job, barrier) for _ in range(4)])
-        eventually(lambda: pool.stats().workers == 0)
-    pool.shutdown()
-    assert len(entries) == len(exits) == len(set(entries)) >= 80
-    assert set(entries) == set(exits)
-    assert max(most_open) <= 4
-
-
-def test_slow_contexts_are_entered_side_by_side(make_pool):
-    barrier = threading.Barrier(4)
-    pool = make_pool(4, worker_context=lambda: contextlib.nullcontext(barrier.wait(PATIENCE)))
-    assert [f.result() for f in [pool.submit(identity, 1) for _ in range(4)]] == [1] * 4
-
-
-def test_a_context_that_cannot_be_entered_fails_jobs_until_it_can(make_pool):
-    service_is_up = threading.Event()
-
-    def connect():
-        if not service_is_up.is_set():
-            raise ConnectionError
-        return contextlib.nullcontext("connection")
-
-    pool = make_pool(1, worker_context=connect, on_error=lambda error, job: None)
-    for submit in (pool.submit, lambda fn: pool.submit_after(0, fn)) * 2:
-        assert isinstance(submit(int).exception(PATIENCE), ConnectionError)
-    service_is_up.set()
-    assert pool.submit(lambda: ewp.current_job().resource).result(PATIENCE) == "connection"
-
-
-def test_a_context_that_fails_with_no_job_at_hand_is_reported(make_pool, logged):
-    pool = make_pool(min_workers=1, worker_context=lambda: 1 / 0)
-    pool.start()
-    eventually(logged)
-    pool.shutdown()
-    assert [type(error) for error in logged()] == [ZeroDivisionError]
-
-
-def test_a_context_that_fails_on_leaving_is_reported(make_pool, logged):
-    @contextlib.contextmanager
-    def connect():
-        yield
-        raise OSError
-
-    with make_pool(worker_context=connect) as pool:
-        pool.enqueue(int)
-    assert [type(error) for error in logged()] == [OSError]
 
 
 def test_current_job_describes_the_job_and_raises_outside_one(pool):

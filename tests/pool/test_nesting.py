@@ -145,3 +145,59 @@ def test_a_child_never_gets_the_resource_that_its_parent_is_using(make_pool, way
 def test_a_worker_context_that_was_called_already_is_refused():
     with pytest.raises(TypeError, match="worker_context must return"):
         ewp.Pool(worker_context=contextmanager(lambda: (yield))())
+
+
+@pytest.mark.parametrize("inner", ["timed map", "map with a resource", "delayed child"])
+def test_the_items_of_a_map_do_not_each_get_a_thread_lent(make_pool, inner):
+    pool = make_pool(2, worker_context=(lambda: nullcontext(1)) if "resource" in inner else None)
+
+    def parent(number):
+        if inner == "delayed child":
+            pool.submit_after(0.001, noop).result()
+        else:
+            timeout = PATIENCE if inner == "timed map" else None
+            assert list(pool.map(identity, [number] * 3, timeout=timeout)) == [number] * 3
+        return pool.stats().workers
+
+    assert max(pool.map(parent, range(200))) <= 30
+
+
+@pytest.mark.parametrize("way", ["group", "member", "map"])
+def test_a_child_in_its_backoff_holds_up_none_of_its_siblings(make_pool, way):
+    pool, ran = make_pool(1), []
+
+    @ewp.retry(10**6, backoff=0.001)
+    def child(number, group=None):
+        if number == 0 and group is not None and ewp.current_job().attempt == 2:
+            group.submit(child, 1)
+        assert number or ran
+        ran.append(number)
+
+    def parent():
+        if way == "map":
+            return list(pool.map(child, range(2)))
+        with pool.group() as group:
+            if way == "member":
+                return group.submit(child, 0, group)
+            return [group.submit(child, number) for number in range(2)]
+
+    pool.submit(parent).result(PATIENCE)
+    assert ran == [1, 0]
+
+
+def test_a_child_may_follow_up_on_the_thread_of_a_parent_that_timed_out(make_pool, clock, gate):
+    pool, began, follow_ups = make_pool(1, clock=clock), threading.Event(), []
+
+    def child():
+        began.set()
+        assert gate.wait(PATIENCE)
+        follow_ups.append(pool.try_submit(noop))
+
+    parent = pool.submit(ewp.timeout(1)(lambda: pool.submit(child).result()))
+    assert began.wait(PATIENCE)
+    clock.advance(1)
+    assert isinstance(parent.exception(PATIENCE), ewp.JobTimeout)
+    pool.shutdown(wait=False)
+    gate.set()
+    assert pool.join(PATIENCE)
+    assert follow_ups[0].result(0) is None

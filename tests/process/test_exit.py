@@ -247,3 +247,73 @@ def test_exit_waits_for_a_key_whatever_the_clock(start):
         pool.submit(ewp.no_overlap("key")(say), "ran")
     """
     assert start(script).finish() == ["ran"]
+
+
+@starts_threads_at_exit
+def test_exit_finishes_a_turn_that_is_in_its_backoff(start_pool):
+    script = """
+        pool, tries = make(), []
+        pool.every(0.001, ewp.retry(backoff=0.2)(fail_once), tries, "retried")
+        while not pool.stats().waiting:
+            time.sleep(0.001)
+    """
+    assert set(start_pool(script).finish()) == {"retried"}
+
+
+def test_idle_workers_of_a_terminated_pool_leave_their_contexts(start_pool):
+    script = """
+        from contextlib import contextmanager
+
+        @contextmanager
+        def connection():
+            yield
+            wait_for_exit()
+            say_after(0.02, "closed")
+
+        ewp._resources._GRACE = 3600
+        pool, gate = make(worker_context=connection), threading.Event()
+        occupy_one(pool, gate)
+        pool.submit(int).result()
+        pool.terminate()
+    """
+    assert start_pool(script).finish() == ["closed"]
+
+
+@pytest.mark.parametrize("wait", [True, False])
+@pytest.mark.parametrize("stuck", ["forever(); yield", "yield; forever()"])
+def test_a_shutdowns_timeout_covers_a_context_that_hangs(start_pool, stuck, wait):
+    child = start_pool(f"""
+        from contextlib import contextmanager
+
+        @contextmanager
+        def connection():
+            began.set(); {stuck}
+
+        ewp._resources._GRACE, began = 0.01, threading.Event()
+        pool = make(min_workers=1, worker_context=connection)
+        pool.start()
+        began.wait()
+        pool.shutdown({wait}, timeout=0.01)
+    """)
+    assert child.finish(quiet=False) == []
+    assert "did not leave its worker_context" in child.errors
+
+
+def test_exit_waits_for_the_log_of_a_shutdown_that_timed_out(start_pool):
+    script = """
+        import logging
+
+        class Slow(logging.Handler):
+            def handle(self, record):
+                wait_for_exit()
+                say_after(0.05, record.getMessage())
+
+        logging.root.addHandler(Slow())
+        pool = make(name="slow")
+        future = pool.submit_after(3600, int)
+        pool.shutdown(wait=False, timeout=0)
+        while not future.done():
+            time.sleep(0.001)
+    """
+    [line] = start_pool(script).finish()
+    assert line.startswith("slow did not shut down in time")

@@ -131,3 +131,38 @@ def test_forks_amid_a_busy_pool(start):
             thread.join()
     """
     assert start(script).finish() == ["7"] * 20
+
+
+def test_a_timed_token_stops_the_pool_in_the_child_too(start_pool):
+    script = """
+        pool = make(stop_on=ewp.CancelToken(timeout=0.2))
+        if not os.fork():
+            while not pool.closed:
+                time.sleep(0.001)
+            os._exit(0)
+        say(os.wait()[1])
+    """
+    assert start_pool(script).finish() == ["0"]
+
+
+def test_a_controller_that_refuses_the_child_breaks_no_pool(start_pool):
+    script = """
+        class Picky:
+            def for_pool(self, stats):
+                assert os.getpid() == parent
+                return self
+
+            def desired_workers(self, stats):
+                return 1
+
+        parent = os.getpid()
+        first = make(controller=Picky(), on_error=lambda error, job: second.submit(say, "told"))
+        second = make()
+        second.submit(int).result()
+        if not os.fork():
+            second.join()
+            first.submit(say, "served").result()
+            os._exit(0)
+        say(os.wait()[1])
+    """
+    assert start_pool(script).finish() == ["0", "served", "told"]

@@ -1,4 +1,5 @@
 import multiprocessing
+import sys
 
 import pytest
 
@@ -47,3 +48,33 @@ def test_a_child_of_multiprocessing_finishes_its_jobs(tmp_path, kind, method, st
     child = Child(str(script), kind, method, starter)
     assert child.finish(quiet=False) == WORDS
     assert child.errors.count("ZeroDivisionError") == 1
+
+
+LAST_WORDS = """
+import atexit, multiprocessing, sys
+from process.scene import *
+
+pool = make()
+
+def child(queue):
+    queue.put("first")
+    pool.submit_after(0.05, queue.put, "last")
+    atexit.register(say, "hooks run")
+    atexit.register(pool.enqueue, say_after, 0.02, "hook's job")
+
+if __name__ == "__main__":
+    context = multiprocessing.get_context(sys.argv[2])
+    queue = context.Queue()
+    process = context.Process(target=child, args=[queue])
+    process.start()
+    assert [queue.get(), queue.get()] == ["first", "last"]
+    process.join()
+"""
+
+
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+def test_a_childs_jobs_can_use_its_queues_and_its_atexit_hooks_the_pool(tmp_path, method):
+    (script := tmp_path / "script.py").write_text(LAST_WORDS)
+    said = Child(str(script), "Pool", method).finish()
+    has_no_hooks = method != "spawn" and sys.version_info < (3, 13) and not said
+    assert has_no_hooks or said == ["hook's job", "hooks run"]

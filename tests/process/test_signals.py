@@ -138,3 +138,29 @@ def test_no_handler_is_installed_unasked(start):
         say(signal.getsignal(signal.SIGTERM) is signal.SIG_DFL)
     """
     assert start(script).finish() == ["True", "True"]
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGALRM"), reason="needs SIGALRM")
+def test_a_handlers_error_does_not_wait_for_the_items_of_an_imap(start_pool):
+    script = """
+        def ring(*_):
+            raise TimeoutError
+
+        def alarm_once_blocked():
+            wait_until_blocked()
+            os.kill(os.getpid(), signal.SIGALRM)
+
+        def items():
+            yield from range(2)
+            threading.Thread(target=alarm_once_blocked).start()
+            yield 2
+
+        signal.signal(signal.SIGALRM, ring)
+        pool, gate = make(1, capacity=1), threading.Event()
+        try:
+            list(pool.imap(ewp.retry()(lambda _item: gate.wait()), items()))
+        except TimeoutError:
+            say("in time")
+        gate.set()
+    """
+    assert start_pool(script).finish() == ["in time"]

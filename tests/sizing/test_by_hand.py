@@ -14,6 +14,17 @@ def test_a_higher_maximum_starts_queued_jobs(make_pool):
     assert sorted(future.result(PATIENCE) for future in futures) == [0, 1, 2, 3]
 
 
+def test_a_higher_minimum_starts_workers_once_any_has_started(make_pool):
+    pool = make_pool(idle_timeout=0.001)
+    pool.resize(min_workers=2)
+    assert pool.stats().workers == 0
+    pool.resize(min_workers=0)
+    pool.submit(noop).result(PATIENCE)
+    eventually(lambda: pool.stats().workers == 0)
+    pool.resize(min_workers=2)
+    assert pool.stats().workers == 2
+
+
 def test_a_lower_maximum_interrupts_no_job(make_pool, gate):
     pool = make_pool(4, idle_timeout=None)
     running = occupy(pool, gate, 4)

@@ -24,6 +24,20 @@ def test_a_delayed_job_is_counted_and_holds_no_worker(timed_pool, clock):
     assert future.result(PATIENCE) == {"delay": 1}
 
 
+@pytest.mark.parametrize(("waited", "left"), [(3, 2), (7, 0)])
+def test_a_wait_for_room_is_part_of_the_delay(make_pool, clock, waited, left):
+    pool, elsewhere = make_pool(1, capacity=1, clock=clock), make_pool()
+    blocker = pool.submit_after(3600, noop)
+    submitter = elsewhere.submit(pool.submit_after, 5, identity, "ran")
+    eventually(lambda: submitter.running() and not elsewhere.join(0.05))
+    clock.advance(waited)
+    blocker.cancel()
+    future = submitter.result(PATIENCE)
+    assert clock.pending == bool(left)
+    clock.advance(left)
+    assert future.result(PATIENCE) == "ran"
+
+
 def test_delayed_jobs_start_in_order_of_time_and_then_of_submission(timed_pool, clock):
     choices, order = random.Random(1), []
     jobs = [(choices.randrange(1, 50), number) for number in range(2000)]

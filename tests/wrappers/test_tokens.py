@@ -134,12 +134,12 @@ def test_the_first_signal_stops_the_pool_and_the_handlers_come_back(name):
             ewp.CancelToken.on_signals(signal.SIGINT, signal.SIGKILL)
         except OSError:
             assert handlers() == before
-        token = ewp.CancelToken.on_signals()
+        earlier, token = ewp.CancelToken.on_signals(), ewp.CancelToken.on_signals()
         with ewp.Pool(stop_on=token) as pool:
             pool.enqueue(os.kill, os.getpid(), getattr(signal, sys.argv[1]))
             assert token.wait()
             assert not pool.try_enqueue(int)
-        assert handlers() == before
+        assert earlier.cancelled and handlers() == before
     """
     done = run_script(source, name)
     assert (done.returncode, done.stderr) == (0, "")

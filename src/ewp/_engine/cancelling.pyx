@@ -189,7 +189,7 @@ cdef void sweep(Hub* hub, int index, Lane* swept) noexcept:
         for _stale in range(ring_gather(ring, is_stale)):
             lane_push(swept, ring_pop(ring))  # out of memory, this leaks a finished future
             if index != NORMAL_LANE:
-                hub.in_side_lanes.add(-1)
+                entries_in(hub, index).add(-1)
         ring = ring_at(&ring.successor)
 
 

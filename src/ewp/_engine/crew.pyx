@@ -21,7 +21,7 @@ cdef struct Hub:
     Counters counts
     Lane lanes[<int>LANES]
     Word attention
-    Word in_side_lanes  # entries outside NORMAL_LANE
+    Word in_stream_lane, in_side_lanes  # entries in STREAM_LANE, and in the other three
     char _apart_from_crew[CACHE_LINE]
     Line idle  # newest first, so that the others can time out; its lock guards `workers`
     Word searching  # workers that are awake and will pass the wake-up on
@@ -43,17 +43,23 @@ cdef struct Hub:
     Line producers  # waiting for room
     Word producers_waking
     Line joiners
+    Line bench  # workers that have just retired, and can be recalled with their resource
     Word terminated  # shutdown no longer waits
     Word closing  # mirrors CLOSED, away from the producers' cache line
+
+
+cdef inline Word* entries_in(Hub* hub, int lane) noexcept nogil:
+    """The count for any lane but NORMAL_LANE."""
+    return &hub.in_stream_lane if lane == STREAM_LANE else &hub.in_side_lanes
 
 
 cdef inline bint publish(Hub* hub, int lane, Entry entry) noexcept nogil:
     if lane == NORMAL_LANE:
         return lane_push(&hub.lanes[<int>NORMAL_LANE], entry)
-    hub.in_side_lanes.add(1)
+    entries_in(hub, lane).add(1)
     if lane_push(&hub.lanes[lane], entry):
         return True
-    hub.in_side_lanes.add(-1)
+    entries_in(hub, lane).add(-1)
     return False
 
 
@@ -62,7 +68,9 @@ cdef Entry pop_fairly(Hub* hub, int turn) noexcept nogil:
     cdef int order[<int>LANES]
     cdef int lane
     cdef Entry entry
-    if turn % 64 == 63:
+    if hub.stalled.get() and hub.attention.get() & EXCESS:  # a thread has been lent for these
+        order = [HIGH_LANE, RESUMED_LANE, LOW_LANE, STREAM_LANE, NORMAL_LANE]
+    elif turn % 64 == 63:
         order = [LOW_LANE, HIGH_LANE, STREAM_LANE, NORMAL_LANE, RESUMED_LANE]
     elif turn % 32 == 30:
         order = [STREAM_LANE, NORMAL_LANE, HIGH_LANE, RESUMED_LANE, LOW_LANE]
@@ -76,7 +84,7 @@ cdef Entry pop_fairly(Hub* hub, int turn) noexcept nogil:
         entry = lane_pop(&hub.lanes[lane])
         if entry:
             if lane != NORMAL_LANE:
-                hub.in_side_lanes.add(-1)
+                entries_in(hub, lane).add(-1)
             return entry
     return 0
 
@@ -156,6 +164,17 @@ cdef void enrol(Hub* hub) noexcept nogil:
     if hub.workers.get() > worker_limit(hub):
         hub.attention.set_bits(EXCESS)
     hub.idle.lock.release()
+
+
+cdef bint recall(Hub* hub) noexcept nogil:
+    """Enrol a worker from the bench, in place of the thread that was reserved."""
+    hub.bench.lock.acquire()
+    cdef Parker* parker = line_pop(&hub.bench)
+    hub.bench.lock.release()
+    if parker:
+        enrol(hub)
+        unpark(parker)
+    return parker != NULL
 
 
 cdef void unreserve(Hub* hub) noexcept nogil:

@@ -42,9 +42,21 @@ cdef object submit_item(Stream stream, object item, int64_t deadline):
     return accept_task(stream.engine, call, 2, NULL, True, deadline, NO_DELAY)
 
 
+cdef object submit_in_context(Stream stream, object item, int64_t deadline):
+    """That in which the map was made, which the reader's may have left behind."""
+    if stream.engine.drop_in or current_variables() == <PyObject*>stream.variables:
+        return submit_item(stream, item, deadline)
+    context = checked(context_with(<PyObject*>stream.variables))
+    PyContext_Enter(<PyObject*>context)
+    try:
+        return submit_item(stream, item, deadline)
+    finally:
+        leave_context(context)
+
+
 cdef int feed_as_job(Stream stream, object item, int64_t deadline) except -1:
     cdef Delivery delivery = Delivery.__new__(Delivery)
-    future = submit_item(stream, item, deadline)
+    future = submit_in_context(stream, item, deadline)
     add_done_callback = None if type(future) is future_class else future.add_done_callback
     delivery.stream, delivery.position = stream, stream.fed
     delivery.future = shared(<PyObject*>future)
@@ -53,7 +65,10 @@ cdef int feed_as_job(Stream stream, object item, int64_t deadline) except -1:
     stream.cells[stream.fed & stream.mask] = NULL
     stream.claimed = stream.admitted = stream.fed = stream.fed + 1
     delivery.older, stream.newest = stream.newest, retained(<PyObject*>delivery)
-    (&(<Delivery>delivery.older).newer if delivery.older else &stream.oldest)[0] = stream.newest
+    if delivery.older:
+        (<Delivery>delivery.older).newer = stream.newest
+    if not stream.unpromoted:
+        stream.unpromoted = stream.newest
     stream.lock.release()
     if add_done_callback is None:
         on_done(future, delivery)
@@ -73,7 +88,10 @@ cdef object take_off_list(Stream stream, PyObject* delivery):
         future = (<Delivery>delivery).future
         (<Delivery>delivery).future = NULL
         older, newer = (<Delivery>delivery).older, (<Delivery>delivery).newer
-        (&(<Delivery>older).newer if older else &stream.oldest)[0] = newer
+        if older:
+            (<Delivery>older).newer = newer
+        if stream.unpromoted == delivery:
+            stream.unpromoted = newer
         (&(<Delivery>newer).older if newer else &stream.newest)[0] = older
     stream.lock.release()
     if not future:
@@ -82,11 +100,23 @@ cdef object take_off_list(Stream stream, PyObject* delivery):
     return checked(future)
 
 
-cdef object oldest_future(Stream stream):
-    stream.lock.acquire()
-    cdef PyObject* future = retained((<Delivery>stream.oldest).future) if stream.oldest else NULL
-    stream.lock.release()
-    return checked(future) if future else None
+cdef int promote_deliveries(Stream stream) except -1:
+    """All of them: while the oldest is in a backoff, say, the others should run."""
+    cdef PyObject* next_future
+    while True:
+        next_future = NULL
+        stream.lock.acquire()
+        if stream.unpromoted:
+            next_future = retained((<Delivery>stream.unpromoted).future)
+            stream.unpromoted = (<Delivery>stream.unpromoted).newer
+        stream.lock.release()
+        if not next_future:
+            return 0
+        future = checked(next_future)
+        if isinstance(future, FutureCore) and (<FutureCore>future).home is stream.engine.home:
+            promote(stream.engine, future)
+        else:
+            stream.has_foreign_futures = True
 
 
 cdef int stop_whole_jobs(Stream stream) except -1:

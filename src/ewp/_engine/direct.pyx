@@ -115,7 +115,7 @@ cdef int block(Task task) except -1:
     if child is not None and child.home is not None:
         worker = waiting_worker(child.home)
         if worker is not None:
-            promote(worker, child)
+            promote(worker.engine, child)
     if future is not None and future.home is not None:
         if spin_detached(&future.home.patience, is_done, <void*>future, 0):
             return 0

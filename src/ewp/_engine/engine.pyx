@@ -8,6 +8,10 @@ cdef enum Kind:  # the low bits of an Entry; the rest is a pointer that the entr
     WITH_TASK = 4  # also points at a future
     TICKET = 5  # stands for the unclaimed items of a Stream
     FRONT_TICKET = 6  # the same, for those that have had their wait in NORMAL_LANE
+    URGENT_TICKET = 7  # the same, for those that a worker waits for
+
+
+cdef enum:
     KIND = 7
 
 
@@ -134,8 +138,8 @@ cdef class Engine:
 
     @property
     def inside(self):
-        """Whether the pool cannot drain until this thread returns."""
-        return is_inside(self)
+        """Whether the pool cannot drain, or its workers end, until this thread returns."""
+        return is_inside(self) or (role().crew == <PyObject*>self and not role().worker)
 
     def set_bounds(self, int64_t floor, int64_t ceiling, int64_t spare):
         """Keep `floor` workers once any has started, allow `ceiling`, replace `spare`."""
@@ -149,7 +153,7 @@ cdef class Engine:
         if lowered:  # those parked for good need a timeout again
             line_wake_all(&hub.idle, &hub.searching)
         shed_excess(hub)
-        if hub.workers.get():
+        if self.numbers.get():  # a worker has been started at some time
             fill_to_floor(self, True)
         summon_worker(self)
 
@@ -272,7 +276,10 @@ cdef bint is_inside(Engine engine) noexcept:
         return True
     if me.task and (<Task>me.task).acts_for(engine.home) and not is_left_behind(<Task>me.task):
         return True
-    return me.worker and (<Worker>me.worker).engine is engine and not (<Worker>me.worker).is_stray()
+    if not me.worker or (<Worker>me.worker).engine is not engine:
+        return False
+    cdef Frame* frame = (<Worker>me.worker).frame  # a timed-out call may be running a child
+    return not (<Worker>me.worker).is_stray() or (frame != NULL and frame.kind != WITH_TASK)
 
 
 cdef inline PyObject* step_inside(Engine engine) noexcept:
@@ -292,7 +299,7 @@ cdef inline void conclude(Engine engine, FutureCore future, object outcome, Endi
 
 def leave_job():
     """In a forked process that will never return into the job which started it."""
-    role()[0] = ThreadRole(NULL, NULL, NULL, NULL, NULL, 0)
+    role()[0] = ThreadRole(NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0)
 
 
 def after_fork():

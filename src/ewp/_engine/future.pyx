@@ -114,6 +114,18 @@ cdef class FutureCore:
         """Wait for the end, and leave a failure unread."""
         await_done(self, NEVER)
 
+    def _would_stall(self):
+        """Whether a wait would hold up a worker of its pool. It may run the job here instead."""
+        cdef Worker worker = None if phase_of(self) & DONE else waiting_worker(self.home)
+        return worker is not None and not run_child(worker, self)
+
+    def _promote(self):
+        """For a job that a worker of its pool waits for."""
+        cdef Engine engine = None if self.home is None else self.home.weak_engine()
+        if engine is not None:
+            promote(engine, self)
+            summon_worker(engine)
+
     def _failed(self):
         """Whether the job has raised, and was not just discarded. Leaves the failure unread."""
         return (phase_of(self) & DONE != 0 and is_failure(self.outcome)
@@ -308,7 +320,7 @@ cdef bint await_done(FutureCore future, int64_t deadline) except -1:
     if worker is not None:
         if deadline == NEVER and run_child(worker, future):
             return True
-        promote(worker, future)
+        promote(worker.engine, future)
     elif home is not None and let_futures_gather(home, deadline) and is_done(<void*>future):
         return True
     if home is not None and spin_detached(&home.patience, is_done, <void*>future, 0):

@@ -11,8 +11,13 @@ cdef enum:
     PRODUCERS_TURN = 200 * MICROSECOND
 
 
+cdef inline bint is_called_off() noexcept nogil:
+    return role().called_off != NULL and role().called_off.get()
+
+
 cdef bint has_room(void* hub) noexcept nogil:
-    return room(&(<Hub*>hub).counts) > 0 or (<Hub*>hub).closing.get()
+    """Or no more reason to wait for it."""
+    return room(&(<Hub*>hub).counts) > 0 or (<Hub*>hub).closing.get() or is_called_off()
 
 
 cdef bint has_ample_room(void* hub) noexcept nogil:
@@ -77,6 +82,8 @@ cdef bint admit_slowly(Engine engine, int64_t deadline) except -1:
                 return False
             elif admission == SHUT_OUT or not await_room(engine, deadline):
                 break
+            elif is_called_off():
+                raise CancelledError("the job was no longer wanted when there was room for it")
     finally:
         offer_room(hub)
     hub.counts.rejected.add(1)
@@ -175,13 +182,18 @@ cdef bint admit_or_drop(Engine engine, Entry entry, int64_t deadline) except -1:
 
 cdef object accept_task(Engine engine, PyObject** args, Py_ssize_t nargs, PyObject* kwnames,
                         bint wants_future, int64_t deadline, int64_t delay):
+    cdef int64_t asked_at
     cdef Task task = new_task(engine, wants_future and deadline != FOR_A_TURN)
     task.fill(args[0], args + 1, nargs - 1, kwnames)
     if delay > 0:
         task.due_at = engine.clock.wall() + delay / 1e9
     future, wrapped = task.future, wrapped_in(args[0])
-    if admit(&engine.hub.counts, 0, False) != ADMITTED and not admit_slowly(engine, deadline):
-        return None
+    if admit(&engine.hub.counts, 0, False) != ADMITTED:
+        asked_at = engine.clock.read()
+        if not admit_slowly(engine, deadline):
+            return None
+        if delay > 0:  # the wait for room is part of it
+            delay = max(delay - (engine.clock.read() - asked_at), 0)
     task.begin(wrapped, delay)
     raise_deferred()
     return future if wants_future else True
@@ -199,3 +211,45 @@ cdef object accept_call(Engine engine, object fn, tuple args, dict kwargs,
     if not callable(fn):
         raise TypeError(f"fn must be callable, not {type(fn).__name__}")
     return accept_task(engine, vector, 1 + len(args), kwnames, True, deadline, delay)
+
+
+@cython.final
+cdef class Lookout:
+    """Waits for room that another thread can call off."""
+
+    cdef Engine engine
+    cdef Word called_off
+
+    def __cinit__(self, Engine engine not None):
+        self.engine = engine
+
+    def wait(self):
+        """Return once a place is free, the pool is closed, or after `call_off`, once."""
+        cdef Hub* hub = &self.engine.hub
+        cdef Word* before = watch_for(&self.called_off)
+        try:
+            wait_in_line(&hub.producers, &hub.producers_waking, has_room, hub, NEVER)
+        finally:
+            watch_for(before)
+            self.called_off.clear_bits(1)
+            offer_room(hub)
+
+    def submit(self, submit, tuple args, dict kwargs):
+        """`submit(*args, **kwargs)`, whose wait raises CancelledError after `call_off`."""
+        cdef Word* before = watch_for(&self.called_off)
+        try:
+            return submit(*args, **kwargs)
+        finally:
+            watch_for(before)
+
+    def call_off(self):
+        self.called_off.set_bits(1)
+        line_wake_all(&self.engine.hub.producers, &self.engine.hub.producers_waking)
+
+
+cdef inline Word* watch_for(Word* called_off) noexcept:
+    """Returns what this thread watched before."""
+    cdef ThreadRole* me = role()
+    cdef Word* before = me.called_off
+    me.called_off = called_off
+    return before

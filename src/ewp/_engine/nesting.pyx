@@ -67,18 +67,18 @@ cdef bint run_child(Worker worker, FutureCore future) except -1:
     return task_of(future) is None and run_nested(worker, future, None)
 
 
-cdef int promote(Worker worker, FutureCore future) except -1:
+cdef int promote(Engine engine, FutureCore future) except -1:
     """Give a queued child a second entry, ahead of jobs that might wait as its parent does."""
-    if worker.engine.drop_in:
+    if engine.drop_in:
         return 0
     cdef Kind kind = WITH_FUTURE if task_of(future) is None else WITH_TASK
     if phase_of(future) != PENDING:
         return 0
     cdef Entry entry = entry_for(retained(<PyObject*>future), kind)
-    if not publish(worker.hub, HIGH_LANE, entry):
+    if not publish(&engine.hub, HIGH_LANE, entry):
         drop_entry(entry)
         raise MemoryError
-    worker.engine.stale.add(1)
+    engine.stale.add(1)
     return 0
 
 

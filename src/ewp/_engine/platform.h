@@ -149,10 +149,12 @@ struct Lock {
 
 struct ThreadRole {
     PyObject *worker;  // borrowed: the Worker that this thread is
+    PyObject *crew;    // borrowed: its Engine, also while it is set up and after it retires
     PyObject *task;    // owned: the Task whose steps or call it is in
     PyObject *calling; // borrowed: the Task whose call, and not steps, it is in
     PyObject *callee;  // borrowed: the function of that call
     PyObject *inside;  // borrowed: an Engine that cannot drain until this thread returns
+    Word *called_off;  // once this is set, its waits for room give up; or NULL
     int launching;     // it is starting a worker, so a signal handler must not wait for that
 };
 

@@ -19,10 +19,12 @@ cdef extern from "platform.h" namespace "ewp" nogil:
 
     ctypedef struct ThreadRole:
         PyObject* worker
+        PyObject* crew
         PyObject* task
         PyObject* calling
         PyObject* callee
         PyObject* inside
+        Word* called_off
         int launching
 
     ThreadRole* role()

@@ -72,8 +72,8 @@ cdef class Results:
     cdef int64_t window, deadline, total, next_breath
     cdef int64_t slack  # vacancies that may build up while results are at hand
     cdef int64_t batch  # items read before any is handed over
-    cdef bint lazy, return_exceptions, started, input_is_slow
-    cdef Word busy, closed
+    cdef bint lazy, return_exceptions, started, input_is_slow, cut_short
+    cdef Word busy
     cdef object __weakref__
 
     def __cinit__(self, Stream stream not None):
@@ -103,7 +103,7 @@ cdef class Results:
     def __next__(self):
         if not self.busy.swap_if(0, 1):
             raise ValueError("the iterator is already executing")
-        if (self.stream.read == self.stream.known_done or self.closed.get()
+        if (self.stream.read == self.stream.known_done or self.stream.closed.get()
                 or (self.source is not None and self.vacancies() > self.slack)):
             self.prepare_or_close()
         outcome = self.pop_outcome()
@@ -115,7 +115,9 @@ cdef class Results:
     def close(self):
         """Cancel the items that have not started, and the tokens of those that are running."""
         cdef Stream stream = self.stream
-        self.closed.set_bits(1)
+        if self.source is not None or stream.read < stream.fed:
+            self.cut_short = True
+        stream.closed.set_bits(1)
         if stream.engine.home.forked:
             return
         cancel_items(stream, None)
@@ -125,12 +127,16 @@ cdef class Results:
             interrupt_running(stream.engine, <PyObject*>stream)
         if self.busy.swap_if(0, 1):  # otherwise the reader does this, once it notices
             cancel_items(stream, None)  # any that the reader fed in the meantime
-            if not stream.spent.set_bits(1) and (stream.has_ticket or stream.has_front_ticket):
+            tickets = stream.tickets[0] + stream.tickets[1] + stream.tickets[2]
+            if not stream.spent.set_bits(1) and tickets:
+                stream.engine.stale.add(tickets - 1)
                 note_stale_entry(stream.engine)
             self.source = self.source_error = self.pool = None
             while has_outcome(<void*>stream):
                 self.pop_outcome()
             self.busy.set(0)
+        else:  # it may be waiting for room
+            line_wake_all(&stream.engine.hub.producers, &stream.engine.hub.producers_waking)
         raise_deferred()
 
     @cython.final
@@ -169,8 +175,11 @@ cdef class Results:
             try:
                 self.fill()
             except Exception as error:
+                may_be_refusal = stream.submit is not None or isinstance(error, RuntimeError)
+                if self.source is not None and not may_be_refusal:
+                    raise  # neither the input's nor a refusal, so a signal handler's
                 self.source, self.source_error = None, error
-        if stream.read == stream.known_done and not self.closed.get():
+        if stream.read == stream.known_done and not stream.closed.get():
             if stream.read == stream.fed:
                 raise StopIteration if self.source_error is None else self.source_error
             if PARALLEL:
@@ -178,7 +187,9 @@ cdef class Results:
             if not has_outcome(<void*>stream) and not await_outcome(stream, self.deadline):
                 raise TimeoutError
             stream.known_done = stream.done.get()
-        if self.closed.get():
+        if stream.closed.get():
+            if self.cut_short and (job := running_job()) is not None:
+                job.token.check()  # or a part of the results would pass for all of them
             raise StopIteration
         return 0
 
@@ -188,7 +199,7 @@ cdef class Results:
         cdef int64_t began = now() if may_block else 0
         self.input_is_slow = False
         free_returned_objects()
-        while self.source is not None and self.vacancies() > 0 and not self.closed.get():
+        while self.source is not None and self.vacancies() > 0 and not stream.closed.get():
             self.feed_some(min(self.batch, self.vacancies()))
             if stream.fed >= self.next_breath:  # native input would never let go
                 self.next_breath = stream.fed + ITEMS_BETWEEN_BREATHS
@@ -237,6 +248,7 @@ cdef class Results:
         """Takes over the references to the items."""
         cdef Stream stream = self.stream
         cdef int64_t index
+        cdef Word* watched = watch_for(&stream.closed)
         try:
             if stream.whole_jobs:
                 return feed_as_job(stream, <object>items[0], self.deadline)
@@ -246,7 +258,11 @@ cdef class Results:
             if now() < self.deadline:
                 raise  # a subclass's own
             self.source, self.source_error = None, TimeoutError()
+        except CancelledError:
+            if not stream.closed.get():
+                raise
         finally:
+            watch_for(watched)
             for index in range(count):
                 Py_XDECREF(items[index])
         return summon_worker(stream.engine)
@@ -258,7 +274,7 @@ cdef class SizedResults(Results):
     """Results whose number is known, for progress bars. Others must not look `Sized`."""
 
     def __len__(self):
-        return 0 if self.closed.get() else max(self.total - self.stream.read, 0)
+        return 0 if self.stream.closed.get() else max(self.total - self.stream.read, 0)
 
     def __bool__(self):
         return True

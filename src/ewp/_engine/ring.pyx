@@ -151,6 +151,12 @@ cdef inline Entry lane_pop(Lane* lane) noexcept nogil:
         lane.head.swap_if(<intptr_t>ring, ring.successor.get())
 
 
+cdef inline int64_t lane_end(Lane* lane) noexcept nogil:
+    """Changes with each push."""
+    cdef Ring* ring = ring_at(&lane.tail)
+    return ring.tail.get() ^ <int64_t>ring.shift << 56
+
+
 cdef void lane_trim(Lane* lane, Ring* keep) noexcept nogil:
     """Free the rings before `keep`, which no other thread may still be using."""
     cdef Ring* ring

@@ -8,6 +8,8 @@ cdef enum:
 cdef int launch(Engine engine) except -1:
     """Start the thread that the caller has reserved."""
     cdef Worker worker = None
+    if recall(&engine.hub):
+        return 0
     role().launching += 1
     try:
         host = engine.host()

@@ -21,6 +21,7 @@ cdef class Stream:
     cdef object fn
     cdef object variables  # of the context that each item runs in
     cdef bint star, ordered
+    cdef bint has_foreign_futures
     cdef bint whole_jobs  # each item is submitted, and has a Delivery
     cdef object submit  # a subclass's own, which must see every item; else None
     cdef PyObject** cells
@@ -29,11 +30,14 @@ cdef class Stream:
     cdef Lock lock
     cdef int64_t claimed, admitted
     cdef int64_t horizon  # items before this have had their wait in NORMAL_LANE
-    cdef bint has_ticket, has_front_ticket  # for the items after the horizon, and before it
+    cdef int64_t tickets[3]  # see tickets.pyx
+    cdef Lane ends  # for each TICKET but the last, the position after its items
+    cdef int64_t lane_end  # of NORMAL_LANE, just after the last
     cdef bint lost_ticket  # to a lack of memory
-    cdef PyObject* oldest  # of the Deliveries that are listed
-    cdef PyObject* newest
+    cdef PyObject* newest  # of the Deliveries that are listed
+    cdef PyObject* unpromoted  # the oldest that has not been promoted
     cdef Word done
+    cdef Word closed
     cdef Word spent  # closed, with nothing left to claim
     cdef bint reader_waits
     cdef Bell bell
@@ -49,6 +53,7 @@ cdef class Stream:
         for position in range(self.read, self.fed):
             Py_XDECREF(self.cells[position & self.mask])
         free(self.cells)
+        lane_trim(&self.ends, NULL)
 
 
 cdef traverseproc traverse_fields = (<PyTypeObject*>Stream).tp_traverse
@@ -109,22 +114,13 @@ cdef int feed(Stream stream, PyObject** items, int64_t count, int64_t deadline) 
         stream.cells[(stream.fed + index) & stream.mask] = items[index]
     stream.admitted += places
     stream.fed += count
-    if not stream.has_ticket:
-        stream.has_ticket = issue_ticket(stream, NORMAL_LANE, TICKET)
+    queue_items_from(stream, stream.fed - count)
     stream.lock.release()
     cancel_if_ticketless(stream)
     return 0
 
 
-# The next five need the stream's lock.
-
-cdef bint issue_ticket(Stream stream, int lane, Kind kind) noexcept:
-    if publish(&stream.engine.hub, lane, entry_for(retained(<PyObject*>stream), kind)):
-        return True
-    stream.lost_ticket = True
-    Py_XDECREF(<PyObject*>stream)
-    return False
-
+# The next four need the stream's lock.
 
 cdef inline void claim_next(Stream stream, Frame* frame) noexcept:
     cdef Hub* hub = &stream.engine.hub
@@ -180,23 +176,9 @@ cdef bint claim_any_item(Stream stream, Frame* frame) noexcept:
     return claimed
 
 
-cdef bint redeem_ticket(Stream stream, Kind kind, Frame* frame) noexcept:
-    """Claim an item, and leave a ticket for the rest before this one can block."""
-    stream.lock.acquire()
-    if kind == TICKET:
-        stream.has_ticket, stream.horizon = False, stream.fed
-    else:
-        stream.has_front_ticket = False
-    cdef bint claimed = claim_before(stream, stream.horizon, frame)
-    if stream.claimed < stream.horizon and not stream.has_front_ticket:
-        stream.has_front_ticket = issue_ticket(stream, STREAM_LANE, FRONT_TICKET)
-    stream.lock.release()
-    return claimed
-
-
 cdef void hand_in_ticket(Stream stream, Kind kind) noexcept:
     stream.lock.acquire()
-    (&stream.has_ticket if kind == TICKET else &stream.has_front_ticket)[0] = False
+    take_ticket(stream, kind)
     stream.lock.release()
 
 
@@ -224,7 +206,7 @@ cdef inline bint trade_for_next(Worker worker, Stream stream, Frame* frame,
     worker.guard.acquire()
     stream.lock.acquire()
     traded = stream.claimed < stream.horizon and not (
-        worker.hub.attention.get() or frame.interrupted
+        worker.hub.attention.get() or worker.hub.in_side_lanes.get() or frame.interrupted
     )
     if traded:
         worker.hub.counts.ended[<int>COMPLETED].add(1)
@@ -320,19 +302,20 @@ cdef bint await_outcome(Stream stream, int64_t deadline) except -1:
     cdef bint in_bulk = PARALLEL and stream.fed - stream.read > SMALLEST_BACKLOG
     if spin_detached(&home.patience, has_outcome, <void*>stream, GATHERING_PAUSE if in_bulk else 0):
         return True
-    cdef int64_t urgent = worker is not None and not stream.whole_jobs
-    if worker is not None and not urgent:
-        future = oldest_future(stream)
-        if isinstance(future, FutureCore) and (<FutureCore>future).home is home:
-            promote(worker, future)
-        else:  # a subclass's own future, which may stand for any job in the queue
-            urgent = future is not None
+    cdef bint nested = worker is not None and not stream.engine.drop_in
+    if nested and stream.whole_jobs:
+        promote_deliveries(stream)
+    # A subclass's own future may stand for any job in the queue.
+    cdef int64_t urgent = nested and stream.has_foreign_futures
     stream.engine.hub.urgent.add(urgent)
     try:
         while True:
             stream.lock.acquire()
             stream.reader_waits = must_wait = not has_outcome(<void*>stream)
+            if must_wait and nested:
+                promote_items(stream)
             stream.lock.release()
+            cancel_if_ticketless(stream)
             if not must_wait or not wait_stalled(worker, stream.bell, deadline):
                 break
     finally:

@@ -1,5 +1,29 @@
 # Cooperative cancellation. Native, so that a signal handler can cancel at any moment.
 
+@cython.final
+@cython.internal
+cdef class SignalHandler:
+    cdef object token
+    cdef dict previous  # the handler that it replaced, for each signal
+
+    def __cinit__(self, token, dict previous):
+        self.token, self.previous = token, previous
+
+    def __call__(self, number, frame):
+        cdef SignalHandler owned = self  # CPython only borrows a handler, which `restore` drops
+        owned.restore()
+        owned.token.cancel()
+        if type(owned.previous[number]) is SignalHandler:  # it is the first for that token too
+            owned.previous[number](number, frame)
+
+    cdef int restore(self) except -1:
+        import signal
+        for number, handler in self.previous.items():
+            if signal.getsignal(number) is self:
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        return 0
+
+
 cdef class CancelToken:
     """Tells work that it should stop. With a `timeout`, it cancels itself that much later."""
 
@@ -26,24 +50,13 @@ cdef class CancelToken:
         """
         import signal
         token = cls()
-        previous = {}
-
-        def restore():
-            for number, handler in previous.items():
-                if signal.getsignal(number) is handle:
-                    signal.signal(number, signal.SIG_DFL if handler is None else handler)
-
-        def handle(_number, _frame):
-            restore()
-            token.cancel()
-
-        for number in signals or (signal.SIGINT, signal.SIGTERM):
-            previous[number] = signal.getsignal(number)
+        numbers = signals or (signal.SIGINT, signal.SIGTERM)
+        handler = SignalHandler(token, {number: signal.getsignal(number) for number in numbers})
         try:
-            for number in previous:
-                signal.signal(number, handle)
+            for number in numbers:
+                signal.signal(number, handler)
         except BaseException:
-            restore()
+            handler.restore()
             raise
         return token
 

@@ -222,7 +222,7 @@ cdef class Peephole:
             tell(future, waiter, False)
             raise_deferred()
         elif worker is not None:
-            promote(worker, future)
+            promote(worker.engine, future)
             stall_until_removed(worker, waiter, future)
 
     def remove(self, waiter):
@@ -234,34 +234,3 @@ cdef inline Peephole peephole(FutureCore future):
     cdef Peephole view = Peephole.__new__(Peephole)
     view.future = future
     return view
-
-
-@cython.final
-cdef class Lookout:
-    """Waits for room in a pool on others' behalf."""
-
-    cdef Engine engine
-    cdef Word called_off
-
-    def __cinit__(self, Engine engine not None):
-        self.engine = engine
-
-    def wait(self):
-        """Return once a place is free, the pool is closed, or after `call_off`."""
-        cdef Hub* hub = &self.engine.hub
-        try:
-            wait_in_line(
-                &hub.producers, &hub.producers_waking, lookout_may_go, <void*>self, NEVER
-            )
-        finally:
-            self.called_off.clear_bits(1)
-            offer_room(hub)
-
-    def call_off(self):
-        """End the wait that is in progress, or else the next."""
-        self.called_off.set_bits(1)
-        line_wake_all(&self.engine.hub.producers, &self.engine.hub.producers_waking)
-
-
-cdef bint lookout_may_go(void* lookout) noexcept nogil:
-    return (<Lookout>lookout).called_off.get() or has_room(&(<Lookout>lookout).engine.hub)

@@ -12,6 +12,7 @@ cdef enum Took:
 
 cdef enum:
     RETIREMENT_RETRY = 250 * MILLISECOND
+    BENCH_TIME = 50 * MILLISECOND
 
 
 @cython.final
@@ -30,7 +31,7 @@ cdef class Worker:
     cdef Word stray  # PyObject*, owned: the Future that stands for its timed-out call
     cdef Word hold_ups  # its stalls, and its timed-out call
     cdef dict late_calls  # direct calls of its jobs that have timed out -> a future for their end
-    cdef Word retired
+    cdef Word retired, benched
     # The rest is the thread's own.
     cdef bint searching
     cdef bint kept  # its last park timed out, yet it has not retired
@@ -45,6 +46,18 @@ cdef class Worker:
         self.bell = Bell.__new__(Bell)
         self.parker = self.bell.parker
         self.late_calls = {}
+
+    @property
+    def in_job(self):
+        """Or waiting for a call of one, which has timed out."""
+        self.guard.acquire()
+        cdef bint has_frame = self.frame != NULL
+        self.guard.release()
+        return has_frame or len(self.late_calls) > 0
+
+    @property
+    def has_retired(self):
+        return self.retired.get() != 0 and not self.benched.get()
 
     def serve(self, resource=None):
         """Run jobs until this worker retires."""
@@ -63,13 +76,17 @@ cdef class Worker:
         if self.decide(ENROLLED) != ENROLLED:
             return
         self.searching = True
-        while not self.retired.get():
-            try:
-                host.work(self)
-            except BaseException as error:
-                self.poison = error
-            if self.poison is not None:
-                self.pass_failure_on(host)
+        role().crew = <PyObject*>self.engine
+        try:
+            while not self.retired.get():
+                try:
+                    host.work(self)
+                except BaseException as error:
+                    self.poison = error
+                if self.poison is not None:
+                    self.pass_failure_on(host)
+        finally:
+            role().crew = NULL
 
     cdef int pass_failure_on(self, object host) except -1:
         """The host could not set this worker up. A job gets the error, so that none is stranded."""
@@ -149,10 +166,12 @@ cdef inline Took take(Worker worker, Frame* frame) noexcept:
     if unlikely(hub.attention.get() & ~EXCESS):
         worker.guard.release()
         return NOTHING
-    if unlikely(worker.stream != NULL) and claim_item(<Stream>worker.stream, frame):
+    if unlikely(worker.stream != NULL) and not hub.in_side_lanes.get() and (
+        claim_item(<Stream>worker.stream, frame)
+    ):
         claimed = True
     else:
-        if unlikely(hub.in_side_lanes.get()):
+        if unlikely(hub.in_side_lanes.get() | hub.in_stream_lane.get() != 0):
             entry = pop_fairly(hub, worker.turn)
             worker.turn = (worker.turn + 1) % 64
         else:
@@ -304,17 +323,38 @@ cdef bint leave(Worker worker, bint timed_out) noexcept:
     if not retire(hub, timed_out, &worker.retired):
         return False
     stop_sprinting(worker)
+    if worker.resource is not None and not timed_out and not finished(hub) and sit_on_bench(worker):
+        return False
     try:
         strike_off(worker)
     finally:
-        if worker.searching:
-            worker.searching = False
-            hub.searching.add(-1)
-        summon_quietly(worker.engine)
+        hand_over_search(worker)
     drop_favourite(&worker.engine.favourite, &hub.counts)
     if not hub.workers.get():
         tidy(worker.engine, False)
     return True
+
+
+cdef void hand_over_search(Worker worker) noexcept:
+    if worker.searching:
+        worker.searching = False
+        worker.hub.searching.add(-1)
+    summon_quietly(worker.engine)
+
+
+cdef bint sit_on_bench(Worker worker) noexcept:
+    """True if it is recalled. A thread that is lent for one child is often wanted for the next."""
+    cdef bint recalled
+    forget_stream(worker)
+    worker.benched.set(True)
+    line_enter(&worker.hub.bench, worker.parker, True)
+    hand_over_search(worker)
+    with nogil:
+        recalled = park(worker.parker, now() + BENCH_TIME)
+    worker.searching = recalled or not line_leave(&worker.hub.bench, worker.parker)
+    worker.retired.set(not worker.searching)
+    worker.benched.set(False)
+    return worker.searching
 
 
 cdef inline void forget_stream(Worker worker) noexcept:
