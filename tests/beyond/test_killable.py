@@ -11,7 +11,14 @@ import ewp
 from beyond import elsewhere
 from ewp import offload
 from process.child import Child
-from support import PATIENCE, eventually, once_collected, run_script
+from support import (
+    PATIENCE,
+    eventually,
+    needs_fork,
+    once_collected,
+    run_script,
+    starts_threads_at_exit,
+)
 
 pebble = pytest.importorskip("pebble")
 from ewp.integrations.killable import KillableExecutor  # noqa: E402
@@ -27,6 +34,22 @@ def say():
 if __name__ == "__main__":
     pool = ewp.Pool()
     pool.enqueue(ewp.chain(wait_for_exit, ewp.offload(KillableExecutor(1))(say)))
+"""
+
+NESTED_SCRIPT = """
+import multiprocessing
+from ewp.integrations.killable import KillableExecutor
+
+def child():
+    global executor
+    executor = KillableExecutor(1, idle_timeout=3600)
+    executor.submit(int).result()
+
+if __name__ == "__main__":
+    process = multiprocessing.get_context("spawn").Process(target=child)
+    process.start()
+    process.join()
+    print(process.exitcode)
 """
 
 
@@ -123,6 +146,42 @@ def test_an_idle_process_ends():
 def test_a_crash_can_be_retried(executor, tmp_path):
     retried = ewp.retry(2, on=pebble.ProcessExpired, backoff=0)
     assert retried(offload(executor)(elsewhere.die_once))(tmp_path / "marker") == "survived"
+
+
+def test_a_process_that_exits_with_status_0_fails_its_call():
+    with KillableExecutor(1) as executor:
+        with pytest.raises(BrokenProcessPool, match="status 0"):
+            executor.submit(os._exit, 0).result(PATIENCE)
+        assert executor.submit(abs, -1).result(PATIENCE) == 1
+
+
+@needs_fork
+def test_the_exit_of_a_forked_child_ends_no_process_of_the_parent():
+    source = """
+        from ewp.integrations.killable import KillableExecutor
+        executor = KillableExecutor(1)
+        pid = executor.submit(os.getpid).result()
+        if not os.fork():
+            sys.exit()
+        say(os.wait()[1], executor.submit(os.getpid).result() == pid)
+    """
+    assert Child.of_source(source).finish() == ["0 True"]
+
+
+def test_a_child_of_multiprocessing_does_not_wait_for_an_idle_process(tmp_path):
+    (script := tmp_path / "script.py").write_text(NESTED_SCRIPT)
+    assert Child(script).finish() == ["0"]
+
+
+@starts_threads_at_exit
+def test_an_atexit_hook_may_leave_a_call_to_finish():
+    source = """
+        import atexit
+        from ewp.integrations.killable import KillableExecutor
+        executor = KillableExecutor(1)
+        atexit.register(executor.submit, print, "late")
+    """
+    assert Child.of_source(source).finish() == ["late"]
 
 
 def test_a_process_that_dies_while_idle_is_replaced():

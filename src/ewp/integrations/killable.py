@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import multiprocessing
+import copy
+import multiprocessing.util
 import os
 import signal
 import sys
@@ -13,12 +14,13 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from functools import partial
 from multiprocessing.context import BaseContext
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, cast
 
-from ewp import Call, CancelToken, Future, Pool, _checks, current_job
+from ewp import Call, CancelToken, Future, Pool, _checks, _exit_hooks, current_job
 
 try:
     from pebble import ProcessPool
+    from pebble.pool.process import WORKERS_NAME
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         "ewp.integrations.killable needs pebble: "
@@ -27,6 +29,8 @@ except ModuleNotFoundError as error:
     ) from error
 
 if TYPE_CHECKING:
+    from multiprocessing.process import BaseProcess
+
     from ewp._checks import Duration
 
 __all__ = ["KillableExecutor"]
@@ -62,13 +66,8 @@ class KillableExecutor(Executor):
         _checks.plain_function(initializer, "initializer", optional=True)
         if not isinstance(initargs, Iterable):
             raise TypeError(f"initargs must be iterable, not {type(initargs).__name__}")
-        start = partial(
-            ProcessPool,
-            max_workers=1,
-            initializer=_prepare,
-            initargs=(initializer, tuple(initargs)),
-            context=mp_context or multiprocessing.get_context("spawn"),
-        )
+        context = mp_context or multiprocessing.get_context("spawn")
+        start = partial(_start_pool, context, initializer, tuple(initargs))
         self._pool = Pool(
             (os.cpu_count() or 1) if max_workers is None else max_workers,
             capacity=None,
@@ -96,6 +95,24 @@ class KillableExecutor(Executor):
             self.terminate()
         else:
             self.shutdown(wait=True)
+
+
+def _start_pool(
+    context: Any, initializer: Callable[..., object] | None, initargs: tuple[Any, ...]
+) -> ProcessPool:
+    last: BaseProcess | None = None
+
+    def new_process(**options: Any) -> BaseProcess:
+        """pebble replaces a process that exits with status 0, but never answers for its call."""
+        nonlocal last
+        if last is not None and last.exitcode == 0:
+            raise BrokenProcessPool("the process exited, with status 0")
+        last = process = context.Process(**options)
+        return cast("BaseProcess", process)
+
+    watched = copy.copy(context)
+    watched.Process = new_process
+    return ProcessPool(1, initializer=_prepare, initargs=(initializer, initargs), context=watched)
 
 
 def _prepare(initializer: Callable[..., object] | None, initargs: tuple[Any, ...]) -> None:
@@ -149,9 +166,12 @@ class _Process:
         self._pool: ProcessPool | None = None
 
     def __enter__(self) -> Self:
+        # As it exits, multiprocessing would wait for an idle process.
+        self._end = multiprocessing.util.Finalize(None, self._kill, exitpriority=0)
         return self
 
     def __exit__(self, *_error: object) -> None:
+        self._end.cancel()
         self._kill()
 
     def run(self, call: Callable[[], T], token: CancelToken) -> T:
@@ -178,3 +198,14 @@ class _Process:
         if pool is not None:
             pool.stop()  # type: ignore[no-untyped-call]
             pool.join()
+
+
+def _forget_parents_processes() -> None:
+    """Or pebble would end them when this child exits."""
+    children = multiprocessing.process._children  # type: ignore[attr-defined]
+    children -= {child for child in children if child.name == WORKERS_NAME}
+
+
+_exit_hooks.drain_before_earlier_hooks()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_forget_parents_processes)
