@@ -43,11 +43,13 @@ def relay_for(callback: Callable[..., object]) -> object:
 class _Inbox:
     """Carries news of ended jobs to one loop, waking it once for all that arrive meanwhile."""
 
-    __slots__ = ("__weakref__", "arrived", "is_due", "loop", "newest")
+    __slots__ = ("__weakref__", "arrived", "delivered", "has_relays", "is_due", "loop", "newest")
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self.arrived: deque[_Waiter | _Relay] = deque()
+        self.delivered = 0
+        self.has_relays = False
         self.is_due = False  # whether the loop is going to `collect`
         self.newest: Future[Any] | None = None
         _inboxes[id(loop)] = self
@@ -72,7 +74,18 @@ class _Inbox:
             if newest is not None:
                 newest._linger()
             self.is_due = False  # first, so that nothing arrives unannounced after the last look
-            for _ in range(len(self.arrived)):
+            if not self.has_relays:
+                self.deliver(self.delivered + len(self.arrived))
+            elif self.arrived:  # as with the stdlib, behind what their jobs have sent to the loop
+                self.loop.call_soon(self.deliver, self.delivered + len(self.arrived))
+        except BaseException:  # Ctrl-C
+            self.loop.call_soon(self.collect)
+            raise
+
+    def deliver(self, total: int) -> None:
+        try:
+            while self.delivered < total and self.arrived:
+                self.delivered += 1
                 self.arrived.popleft().wake()
         except BaseException:  # Ctrl-C, or a callback's error: the others still get their news
             self.loop.call_soon(self.collect)
@@ -109,20 +122,18 @@ def by_inbox(future: Future[Any], callback: Callable[[Future[Any]], object]) -> 
         free = dict(zip(callback.__code__.co_freevars, cells, strict=True))
         callback = partial(free["_set_state"].cell_contents, free["destination"].cell_contents)
     inbox = _inboxes.get(id(loop)) or _Inbox(loop)
+    inbox.has_relays = True
     inbox.expect(future)
     return _Relay(inbox, callback)
 
 
-class _Waiter:
+class _Waiter(asyncio.Future[None]):
     """Watches a future as `concurrent.futures.wait` does, so a job can await its own child."""
 
-    __slots__ = ("inbox", "is_alone", "wakeup")
+    __slots__ = ("inbox", "watched")
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        inbox = _inboxes.get(id(loop))
-        self.is_alone = inbox is None
-        self.inbox = inbox or _Inbox(loop)
-        self.wakeup: asyncio.Future[None] = loop.create_future()
+    inbox: _Inbox
+    watched: Future[Any]
 
     def add_result(self, _future: object) -> None:
         self.inbox.post(self)
@@ -130,8 +141,14 @@ class _Waiter:
     add_exception = add_cancelled = add_result
 
     def wake(self) -> None:
-        if not self.wakeup.done():
-            self.wakeup.set_result(None)
+        if not self.done():
+            self.set_result(None)
+
+    def cancel(self, msg: object = None) -> bool:
+        """Not when the task next runs: others that are cancelled with it may free a worker."""
+        if not self.done():
+            self.watched.cancel()
+        return super().cancel(msg)
 
 
 async def outcome_of(future: Future[T], run_on: asyncio.AbstractEventLoop | None = None) -> T:
@@ -140,21 +157,24 @@ async def outcome_of(future: Future[T], run_on: asyncio.AbstractEventLoop | None
     run_on: the running loop, given by `run` alone.
     """
     if not future.done():
-        waiter = _Waiter(run_on or asyncio.get_running_loop())
+        loop = run_on or asyncio.get_running_loop()
+        inbox = _inboxes.get(id(loop))
+        waiter = _Waiter(loop=loop)
+        waiter.inbox, waiter.watched = inbox or _Inbox(loop), future
         waiters: Any = future._waiters
         try:
-            if waiter.is_alone:  # there are no other jobs to gather with this one
+            if inbox is None:  # there are no other jobs to gather with this one
                 future._linger()
             else:
-                waiter.inbox.expect(future)
+                inbox.expect(future)
             waiters.append(waiter)
-            await (asyncio.sleep(0) if future.done() else waiter.wakeup)
+            await (asyncio.sleep(0) if future.done() else waiter)
         except asyncio.CancelledError:
             future.interrupt()
             raise
         finally:
             waiters.remove(waiter)
-            del waiters  # it holds the future, unseen by the collector
+            del waiters, waiter.watched  # they hold the future, which the collector may not see
     elif run_on is not None:  # a loop of quick jobs must not starve other tasks
         await asyncio.sleep(0)
     if future.cancelled():
@@ -171,10 +191,19 @@ async def outcome_of(future: Future[T], run_on: asyncio.AbstractEventLoop | None
         del future  # the traceback holds this frame, and the future holds the error
 
 
+class _Turn(Future[Any]):
+    """A future for the future of a job that waits for room."""
+
+    def cancel(self) -> bool:
+        if not (cancelled := super().cancel()) and self.done() and self.exception() is None:
+            self.result().cancel()
+        return cancelled
+
+
 class _Line:
     """The calls that wait for room in one pool. A spare thread submits them, in order.
 
-    A turn is a future for the job's future. The line exists for as long as its thread.
+    The line exists for as long as its thread.
     """
 
     def __init__(self, engine: Engine) -> None:
@@ -190,7 +219,7 @@ class _Line:
                     del _lines[self.engine]
                     return
                 turn, offer = next(iter(self.turns.items()))
-            if _take_turn(turn, offer):
+            if turn.cancelled() or _take_turn(turn, offer):
                 with _lock:
                     self.turns.pop(turn, None)
             else:
@@ -238,7 +267,7 @@ def _join_line(
 
 
 async def _submit_in_turn(engine: Engine, offer: Callable[[], Future[T] | None]) -> Future[T]:
-    turn: Future[Future[T]] = Future()
+    turn: Future[Future[T]] = _Turn()
     line = holding(_lock, _join_line, engine, turn, offer)
     try:
         return await outcome_of(turn)
