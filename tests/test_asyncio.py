@@ -398,3 +398,57 @@ def test_ctrl_c_among_a_batch_of_outcomes_strands_none_of_the_others(pool, monke
         with pytest.raises(KeyboardInterrupt):
             loop.run_until_complete(everything)
         assert loop.run_until_complete(asyncio.wait_for(everything, PATIENCE)) == list(range(5))
+
+
+@pytest.mark.parametrize("capacity", [3, 100])
+def test_tasks_that_are_cancelled_together_start_no_job(run, make_pool, capacity):
+    pool, ran = make_pool(1, capacity=capacity), []
+
+    async def clean_up_slowly():
+        try:
+            await asyncio.sleep(PATIENCE)
+        finally:
+            eventually(lambda: not pool.stats().running)
+
+    @run
+    async def main():
+        tasks = [await started(pool.run(lambda: ewp.current_job().token.wait(PATIENCE)))]
+        await until(lambda: pool.stats().running)
+        tasks.append(await started(clean_up_slowly()))
+        tasks += [await started(pool.run(ran.append, number)) for number in range(20)]
+        await until(lambda: pool.stats().queued == min(capacity, 20))
+        await asyncio.sleep(0)
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+    assert pool.join(PATIENCE)
+    assert ran == []
+
+
+def test_a_result_comes_after_what_its_job_sent_to_the_loop(run):
+    order = []
+
+    async def emit():
+        order.append("sent")
+
+    @run
+    async def main():
+        loop, gate = asyncio.get_running_loop(), threading.Event()
+        with ewp.ThreadPoolExecutor(1) as executor:
+            executor.submit(gate.wait, PATIENCE)
+            future = loop.run_in_executor(executor, asyncio.run_coroutine_threadsafe, emit(), loop)
+            gate.set()
+        await future
+        order.append("result")
+
+    assert order == ["sent", "result"]
+
+
+def test_a_child_can_run_a_loop_though_its_parent_has_one(make_pool):
+    pool = make_pool(1)
+
+    async def parent():
+        return pool.submit(asyncio.run, asyncio.sleep(0, "slept")).result()
+
+    assert pool.submit(asyncio.run, parent()).result(PATIENCE) == "slept"

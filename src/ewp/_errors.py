@@ -42,6 +42,8 @@ class Duplicate(Exception):
 class CircuitOpen(Exception):
     """The job was not tried, because its `circuit_breaker` is open."""
 
+    _refused_job = 0  # its id, if it was refused at the last moment
+
 
 def failure_logger() -> logging.Logger:
     """`dictConfig` and `fileConfig` disable, unasked, each logger that an import has made."""

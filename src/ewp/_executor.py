@@ -98,6 +98,7 @@ class ThreadPoolExecutor(Submitter, stdlib.ThreadPoolExecutor):
     """`concurrent.futures.ThreadPoolExecutor`, on ewp's engine."""
 
     __module__ = "ewp"
+    _supervisor: _StdlibSupervisor
 
     def __init__(
         self,
@@ -116,7 +117,11 @@ class ThreadPoolExecutor(Submitter, stdlib.ThreadPoolExecutor):
         self._thread_name_prefix = prefix
         # Either is a sign that a thread owns something, such as a connection or a GPU.
         idle = None if initializer is not None or max_workers == 1 else IDLE_TIMEOUT
-        self._supervisor = _StdlibSupervisor(self, str(prefix), _bounds(max_workers), None, idle)
+        bounds = _bounds(max_workers)
+        if "_supervisor" in vars(self) and not self._supervisor.engine.closed:  # a singleton, say
+            self._supervisor.resize(bounds)
+        else:
+            self._supervisor = _StdlibSupervisor(self, str(prefix), bounds, None, idle)
         self._ceiling = max_workers
         self._initializer = initializer
         self._initargs = initargs
@@ -168,10 +173,6 @@ class ThreadPoolExecutor(Submitter, stdlib.ThreadPoolExecutor):
         self.shutdown(wait=True)
         return False
 
-    def __del__(self) -> None:
-        if (supervisor := getattr(self, "_supervisor", None)) is not None:
-            supervisor.close()
-
     # The stdlib's private attributes that libraries read, and some set.
 
     _broken = _kept_by_supervisor("broken")
@@ -200,7 +201,7 @@ class ThreadPoolExecutor(Submitter, stdlib.ThreadPoolExecutor):
     @property
     def _threads(self) -> set[threading.Thread]:  # type: ignore[override]
         engine = self._supervisor.engine
-        return {*engine.threads(), *(engine.threads(departed=True) if engine.closed else ())}
+        return set(engine.threads(departed=engine.closed))
 
     @property
     def _idle_semaphore(self) -> threading.Semaphore:  # type: ignore[override]

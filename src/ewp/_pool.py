@@ -268,9 +268,5 @@ class Pool(Intake, Executor):
         if self._undone:
             raise ShutdownTimeout(self._undone)
 
-    def __del__(self) -> None:
-        if (supervisor := getattr(self, "_supervisor", None)) is not None:
-            supervisor.close()
-
     def __repr__(self) -> str:
         return f"<ewp.Pool {self.name!r}>"

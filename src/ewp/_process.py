@@ -169,24 +169,27 @@ def _before_multiprocessing_ends() -> None:
     """It is about to close its queues. Versions differ in when a child does that."""
     if exiting:
         _at_exit()  # this is the last `atexit` hook: a forked child drops those that it inherits
-    else:
-        _finish_accepted()
-
-
-def _follow_multiprocessing() -> None:
-    if (util := sys.modules.get("multiprocessing.util")) is None:
         return
+    try:
+        _finish_accepted()
+    except KeyboardInterrupt:
+        _interrupt()
 
-    def add_finalizer() -> None:
-        util.Finalize(None, _before_multiprocessing_ends, exitpriority=sys.maxsize)
 
-    def begin_child(_core_module: object) -> None:
-        """If this is a forked `Process`, it starts by dropping the finalizers."""
-        _core.leave_job()
-        add_finalizer()
+def _add_finalizer() -> None:
+    util = sys.modules["multiprocessing.util"]
+    util.Finalize(None, _before_multiprocessing_ends, exitpriority=sys.maxsize)
 
-    add_finalizer()
-    util.register_after_fork(_core, begin_child)
+
+def _begin_multiprocessing_child(_core_module: object) -> None:
+    _core.leave_job()
+    _add_finalizer()
+
+
+def _watch_for_multiprocessing_child() -> None:
+    """If this process goes on as a forked `Process`, that starts by dropping all finalizers."""
+    if (util := sys.modules.get("multiprocessing.util")) is not None:
+        util.register_after_fork(_core, _begin_multiprocessing_child)
 
 
 def _drain_through_ctrl_c() -> None:
@@ -200,6 +203,8 @@ def _drain_through_ctrl_c() -> None:
 
 def _at_exit() -> None:
     global _exited
+    if _exited:
+        return
     _drain_through_ctrl_c()
     _exited = True
     for supervisor in _living():
@@ -211,7 +216,7 @@ def _after_fork() -> None:
     global exiting, _interrupted, draining, _exited
     exiting = _interrupted = draining = _exited = False
     _core.after_fork()
-    _follow_multiprocessing()
+    _watch_for_multiprocessing_child()
     for supervisor in _living():
         supervisor.after_fork()
     for supervisor in _living():
@@ -224,6 +229,8 @@ _stop_executors_and_join_threads = threading._shutdown  # type: ignore[attr-defi
 threading._shutdown = _after_main_thread  # type: ignore[attr-defined]
 atexit.register(_at_exit)
 drains.append(_drain_through_ctrl_c)
-_follow_multiprocessing()
+if "multiprocessing.util" in sys.modules:  # perhaps imported by a child that has begun already
+    _add_finalizer()
+    _watch_for_multiprocessing_child()
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_after_fork)

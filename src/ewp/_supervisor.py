@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
+from functools import partial
 from time import perf_counter
 
 from ewp import _process
@@ -25,6 +26,11 @@ if TYPE_CHECKING:
 
 def _time_left(end: float | None) -> float | None:
     return None if end is None else max(end - perf_counter(), 0)
+
+
+def _close_dropped(reference: weakref.ref[Supervisor], _pool: object) -> None:
+    if (supervisor := reference()) is not None:
+        supervisor.close()
 
 
 class Supervisor:
@@ -57,7 +63,8 @@ class Supervisor:
         self.schedules: dict[Schedule, None] = {}
         self.on_close: list[Callable[[], object]] = []
         self.control: ControlLoop | None = None
-        self._pool = weakref.ref(pool)
+        # Not `__del__`, which a subclass would replace.
+        self._pool = weakref.ref(pool, partial(_close_dropped, weakref.ref(self)))
         self._idle_timeout = idle_timeout
         self._worker_context = worker_context
         self._clock = clock
@@ -271,7 +278,7 @@ class Supervisor:
         if self.terminated or not engine.join(timeout, True) or not engine.drained:
             return False
         engine.await_launches(_time_left(end))
-        others = {*engine.threads(), *engine.threads(departed=True)} - {threading.current_thread()}
+        others = set(engine.threads(departed=True)) - {threading.current_thread()}
         for thread in others:
             thread.join(_time_left(end))
         return self._resources is None or not any(thread.is_alive() for thread in others)

@@ -325,6 +325,13 @@ def test_a_job_can_wait_for_a_call_offloaded_to_its_own_pool(make_pool, outer):
     assert [future.result(PATIENCE) for future in futures] == [1, 2, 3, 4, 5]
 
 
+def test_a_job_can_wait_for_a_child_that_is_offloaded_to_its_own_pool(make_pool):
+    pool = make_pool(1)
+    child = offload(pool)(identity)
+    assert pool.submit(lambda: pool.submit(child, 1).result()).result(PATIENCE) == 1
+    assert pool.submit(lambda: list(pool.map(child, [1, 2]))).result(PATIENCE) == [1, 2]
+
+
 def test_ctrl_c_at_any_call_leaves_no_key_held(pool):
     locker = ewp.MemoryLocker()
     fn = ewp.no_overlap(locker=locker)(offload(pool)(int))

@@ -4,7 +4,7 @@
  */
 
 byte children, pending, settled;
-byte in_normal_lane, in_high_lane;
+byte in_normal_lane, in_promoted_lane;
 
 /* An entry of either lane, in any order. Leaves it in `child`. */
 #define pop_from(lane, which) d_step { lane & which; lane = lane ^ which; child = which }
@@ -38,7 +38,7 @@ inline run_nested() {
 inline promote() { attached {
 #ifndef WITHOUT_PROMOTE
     if
-    :: pending & awaited -> in_side_lanes++; in_high_lane = in_high_lane | awaited
+    :: pending & awaited -> in_side_lanes++; in_promoted_lane = in_promoted_lane | awaited
     :: else
     fi
 #else

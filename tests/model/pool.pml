@@ -9,6 +9,7 @@
  * NEW_CEILING and GIL.
  *
  * Left out: streams and keys (`urgent`), callbacks (`lingering`), retries, cancelling and `tidy`.
+ * The lanes for promoted jobs are one, and the bench is a thread that starts.
  */
 
 #if CHILDREN > 2

@@ -64,8 +64,8 @@ take:
     :: d_step { published; published-- }
     :: pop_from(in_normal_lane, 1)
     :: pop_from(in_normal_lane, 2)
-    :: pop_from(in_high_lane, 1); in_side_lanes--
-    :: pop_from(in_high_lane, 2); in_side_lanes--
+    :: pop_from(in_promoted_lane, 1); in_side_lanes--
+    :: pop_from(in_promoted_lane, 2); in_side_lanes--
     :: !published && !in_normal_lane -> goto rest  /* it may have read `in_side_lanes` too soon */
     fi;
     if

@@ -1,6 +1,10 @@
 """Jobs that use their own pool."""
 
+import gc
+import itertools
+import sys
 import threading
+import weakref
 from concurrent.futures import as_completed, wait
 from contextlib import contextmanager, nullcontext
 
@@ -160,6 +164,51 @@ def test_the_items_of_a_map_do_not_each_get_a_thread_lent(make_pool, inner):
         return pool.stats().workers
 
     assert max(pool.map(parent, range(200))) <= 30
+
+
+@pytest.mark.parametrize("way", ["group", "map", "wrapped map", "as_completed", "high priority"])
+def test_children_that_wait_for_children_do_not_each_get_a_thread_lent(make_pool, way):
+    pool, sizes = make_pool(2, worker_context=lambda: nullcontext(1)), []
+
+    def child(_number):
+        wait([pool.submit(noop) for _ in range(2)])
+        sizes.append(pool.stats().workers)
+
+    def parent():
+        if way == "group":
+            with pool.group() as group:
+                return [group.submit(child, number) for number in range(300)]
+        if way == "as_completed":
+            return list(as_completed([pool.submit(child, number) for number in range(300)]))
+        return list(pool.map(child if way == "map" else ewp.retry()(child), range(300)))
+
+    if way == "high priority":
+        list(pool.map(ewp.priority(ewp.Priority.HIGH)(child), range(300)))
+    else:
+        pool.submit(parent).result(PATIENCE)
+    assert len(sizes) == 300 and max(sizes) <= 60
+
+
+def test_a_parent_does_not_keep_the_results_of_all_its_children(make_pool):
+    pool, results = make_pool(1), weakref.WeakSet()
+
+    def parent():
+        for _ in range(5000):
+            results.add(pool.submit(ewp.retry()(threading.Event)).result())
+        return len(results)
+
+    assert pool.submit(parent).result(PATIENCE) < 2500
+
+
+def test_two_maps_in_turn_leave_no_entry_for_each_item(make_pool):
+    def parent():
+        results = pool.imap(identity, pool.imap(identity, (number for number in range(10_000))))
+        [stream] = [part for part in gc.get_referents(results) if "Stream" in str(type(part))]
+        assert sum(itertools.islice(results, 5000)) == sum(range(5000))
+        return sys.getrefcount(stream)  # each entry holds one
+
+    pool = make_pool(1)
+    assert pool.submit(parent).result(PATIENCE) < 100
 
 
 @pytest.mark.parametrize("way", ["group", "member", "map"])

@@ -296,7 +296,7 @@ def test_a_shutdowns_timeout_covers_a_context_that_hangs(start_pool, stuck, wait
         pool.shutdown({wait}, timeout=0.01)
     """)
     assert child.finish(quiet=False) == []
-    assert "did not leave its worker_context" in child.errors
+    assert child.errors.count("did not leave its worker_context") == 1
 
 
 def test_exit_waits_for_the_log_of_a_shutdown_that_timed_out(start_pool):

@@ -166,3 +166,16 @@ def test_a_controller_that_refuses_the_child_breaks_no_pool(start_pool):
         say(os.wait()[1])
     """
     assert start_pool(script).finish() == ["0", "served", "told"]
+
+
+@starts_threads_at_exit
+def test_an_inherited_atexit_hook_may_submit(start_pool):
+    script = """
+        import atexit
+        pool = make()
+        atexit.register(lambda: pool.submit(say, "flushed").result())
+        import multiprocessing.util
+        if os.fork():
+            os.wait()
+    """
+    assert start_pool(script).finish() == ["flushed"] * 2

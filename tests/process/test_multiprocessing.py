@@ -5,6 +5,7 @@ import pytest
 
 from process.child import Child
 from process.scene import WORDS
+from support import needs_fork
 
 MULTIPROCESSING = """
 import multiprocessing, sys
@@ -78,3 +79,27 @@ def test_a_childs_jobs_can_use_its_queues_and_its_atexit_hooks_the_pool(tmp_path
     said = Child(str(script), "Pool", method).finish()
     has_no_hooks = method != "spawn" and sys.version_info < (3, 13) and not said
     assert has_no_hooks or said == ["hook's job", "hooks run"]
+
+
+@needs_fork
+def test_ctrl_c_while_a_child_finishes_its_jobs_cancels_the_rest():
+    source = """
+        import multiprocessing
+
+        def interrupt():
+            while not ewp._process.draining:
+                time.sleep(0.001)
+            os.kill(os.getpid(), signal.SIGINT)
+            say(ewp.current_job().token.wait())
+
+        def child():
+            global pool
+            pool = ewp.Pool(1)
+            pool.enqueue(interrupt)
+            pool.enqueue(say, "queued")
+
+        process = multiprocessing.get_context("fork").Process(target=child)
+        process.start()
+        process.join()
+    """
+    assert Child.of_source(source).finish(quiet=False) == ["True"]

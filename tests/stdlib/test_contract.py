@@ -389,3 +389,32 @@ class TestWhatLibrariesDo:
         assert producer.is_alive() and executor._work_queue.qsize() == 2
         gate.set()
         producer.join()
+
+
+def test_a_subclass_with_a_finalizer_leaves_no_thread(Executor):
+    class Tidy(Executor):
+        def __del__(self):
+            pass
+
+    thread = Tidy(1).submit(threading.current_thread).result(PATIENCE)
+    thread.join(PATIENCE)
+    assert not thread.is_alive()
+
+
+@pytest.mark.parametrize("is_shut_down", [False, True])
+def test_it_can_be_initialised_again(Executor, is_shut_down):
+    with Executor(1) as executor:
+        if is_shut_down:
+            executor.shutdown()
+        executor.__init__(2)
+        barrier = threading.Barrier(2)
+        assert sorted(executor.map(barrier.wait, [PATIENCE] * 2)) == [0, 1]
+
+
+def test_a_callback_of_a_failed_job_is_handling_its_error(executor, gate):
+    handled, error = queue.SimpleQueue(), ValueError()
+    occupy(executor, gate, 1)
+    executor.submit(throw, error).add_done_callback(lambda _future: handled.put(sys.exception()))
+    gate.set()
+    assert handled.get(timeout=PATIENCE) is error
+    assert executor.submit(sys.exception).result(PATIENCE) is None

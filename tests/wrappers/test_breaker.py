@@ -144,3 +144,13 @@ def test_a_cooldown_does_not_reach_into_another_clock(outcome):
     with pytest.raises(OSError):
         breaker(throw)(OSError())
     assert outcome(breaker(identity), 1) == 1
+
+
+def test_an_inner_circuits_refusal_of_a_waiting_job_is_no_failure(pool, outcome):
+    site, host = circuit_breaker(2), circuit_breaker(1)
+    fn = site(host(ewp.limit(concurrency=1)(throw)))
+    pool.pause()
+    futures = [pool.submit(fn, OSError()) for _ in range(5)]
+    pool.resume()
+    assert [type(future.exception(PATIENCE)) for future in futures] == [OSError] + [CircuitOpen] * 4
+    assert outcome(site(identity), 1) == 1

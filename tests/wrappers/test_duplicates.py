@@ -129,3 +129,21 @@ def test_a_circle_of_decorators_is_left(pool, taken):
     job.__wrapped__ = job
     assert isinstance(pool.submit(job).exception(PATIENCE), Duplicate)
     assert endings(pool) == (0, 1)
+
+
+def test_a_retry_is_no_duplicate_of_its_first_attempt(call, scripted):
+    fetch = unique(window=60, locker=ewp.MemoryLocker())(noop)
+    store = scripted(OSError(), "stored")
+    assert call(retry(backoff=0)(ewp.chain(fetch, store))) == "stored"
+    with pytest.raises(Duplicate):
+        call(fetch)
+
+
+@pytest.mark.parametrize("windows", [(60, None), (None, 60)])
+def test_stacked_uniques_run_their_job_and_keep_the_longer_window(call, windows):
+    locker = ewp.MemoryLocker()
+    outer, inner = (unique(window=window, locker=locker) for window in windows)
+    fn = outer(inner(identity))
+    assert call(fn, 1) == 1
+    with pytest.raises(Duplicate):
+        call(fn, 2)

@@ -324,3 +324,23 @@ def test_a_rate_in_real_time(call):
     for _ in range(5):
         call(fn)
     assert time.perf_counter() - began >= 0.04
+
+
+def test_a_job_that_waits_for_a_key_holds_no_place_in_the_rate(make_pool, clock, settle, gate):
+    pool, starts = make_pool(2, clock=clock), []
+
+    @limit(rate=2, per=10)
+    @no_overlap(identity)
+    def fetch(key):
+        starts.append((key, clock.now()))
+        assert key == "free" or gate.wait(PATIENCE)
+
+    for key in ["busy"] * 4 + ["free"]:
+        pool.enqueue(fetch, key)
+    eventually(lambda: pool.stats().completed)
+    gate.set()
+    for waiting in 3, 1:
+        settle(pool, waiting)
+        clock.advance(10)
+    assert pool.join(PATIENCE)
+    assert sorted(starts) == [("busy", 0), ("busy", 10), ("busy", 10), ("busy", 20), ("free", 0)]

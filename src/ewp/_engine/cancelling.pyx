@@ -83,10 +83,11 @@ cdef int claim_all(Engine engine, bint interrupt, list unstarted, list running,
     cdef Withdrawal withdrawal
     cdef set seen = set()
     cdef bint all_listed
+    cdef int unused
     while True:
         keep_vacancy(claimed)
         keep_vacancy(spared)
-        entry = pop_fairly(hub, 0)
+        entry = pop_fairly(hub, 0, &unused)
         if entry:
             try:
                 claim_for_cancelling(engine, entry, unstarted, claimed, spared)
@@ -188,8 +189,7 @@ cdef void sweep(Hub* hub, int index, Lane* swept) noexcept:
     while ring:
         for _stale in range(ring_gather(ring, is_stale)):
             lane_push(swept, ring_pop(ring))  # out of memory, this leaks a finished future
-            if index != NORMAL_LANE:
-                entries_in(hub, index).add(-1)
+            count_entries(hub, index, -1)
         ring = ring_at(&ring.successor)
 
 

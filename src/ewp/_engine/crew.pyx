@@ -1,12 +1,20 @@
 # Who works and who sleeps: the wake-up protocol of README.md. Nothing here touches Python.
 
 cdef enum:
+    # Jobs that a worker waits for, by how deeply it is nested. Served in the order they came,
+    # a parent's children would each stall before any of their own children ran.
+    OUTERMOST_LANE = 0
+    INNERMOST_LANE = 5
+    SIBLING_LANE  # the other jobs of their groups and maps
     HIGH_LANE
     RESUMED_LANE  # jobs back from a wait
     STREAM_LANE  # maps that have reached the front of NORMAL_LANE
     NORMAL_LANE
     LOW_LANE
     LANES
+
+cdef enum:
+    MOST_LENT_FOR_SIBLINGS = 4  # each sibling may stall in turn
 
 cdef enum:  # Hub.attention: why a worker must not simply take the next job
     EXCESS = 1  # there may be too many workers
@@ -21,7 +29,8 @@ cdef struct Hub:
     Counters counts
     Lane lanes[<int>LANES]
     Word attention
-    Word in_stream_lane, in_side_lanes  # entries in STREAM_LANE, and in the other three
+    Word in_stream_lane, in_side_lanes  # entries outside NORMAL_LANE: of maps, and the rest
+    Word awaited, siblings  # of the rest, those up to INNERMOST_LANE and those in SIBLING_LANE
     char _apart_from_crew[CACHE_LINE]
     Line idle  # newest first, so that the others can time out; its lock guards `workers`
     Word searching  # workers that are awake and will pass the wake-up on
@@ -30,7 +39,7 @@ cdef struct Hub:
     Word abandoned  # workers in a call that has timed out
     Word stalled  # waits of workers for a job of this pool
     Word held_up  # workers that are stalled, abandoned or both
-    Word urgent  # jobs in NORMAL_LANE that a stalled worker may depend on
+    Word urgent  # other reasons to think that a stalled worker depends on a queued job
     Word lingering  # workers in the callbacks of a job that has ended
     Word sprinter  # the worker, if any, that gets through the jobs best alone
     Word sprint_pace  # the time per job that is expected of it
@@ -48,29 +57,44 @@ cdef struct Hub:
     Word closing  # mirrors CLOSED, away from the producers' cache line
 
 
-cdef inline Word* entries_in(Hub* hub, int lane) noexcept nogil:
-    """The count for any lane but NORMAL_LANE."""
-    return &hub.in_stream_lane if lane == STREAM_LANE else &hub.in_side_lanes
+cdef inline void count_entries(Hub* hub, int lane, int64_t change) noexcept nogil:
+    if lane == STREAM_LANE:
+        hub.in_stream_lane.add(change)
+    elif lane != NORMAL_LANE:
+        hub.in_side_lanes.add(change)
+        if lane <= SIBLING_LANE:
+            (&hub.siblings if lane == SIBLING_LANE else &hub.awaited).add(change)
 
 
 cdef inline bint publish(Hub* hub, int lane, Entry entry) noexcept nogil:
-    if lane == NORMAL_LANE:
-        return lane_push(&hub.lanes[<int>NORMAL_LANE], entry)
-    entries_in(hub, lane).add(1)
-    if lane_push(&hub.lanes[lane], entry):
+    count_entries(hub, lane, 1)
+    if likely(lane_push(&hub.lanes[lane], entry)):
         return True
-    entries_in(hub, lane).add(-1)
+    count_entries(hub, lane, -1)
     return False
 
 
-cdef Entry pop_fairly(Hub* hub, int turn) noexcept nogil:
-    """Serve by priority, with turns at which the lower lanes go first so that none starves."""
-    cdef int order[<int>LANES]
+cdef inline Entry pop_from(Hub* hub, int lane) noexcept nogil:
+    cdef Entry entry = lane_pop(&hub.lanes[lane])
+    if entry:
+        count_entries(hub, lane, -1)
+    return entry
+
+
+cdef Entry pop_fairly(Hub* hub, int turn, int* children_lane) noexcept nogil:
+    """Serve by priority, with turns at which the lower lanes go first so that none starves.
+
+    For a promoted job, it sets the lane to which that job promotes its own children.
+    """
+    cdef int order[5]
     cdef int lane
-    cdef Entry entry
-    if hub.stalled.get() and hub.attention.get() & EXCESS:  # a thread has been lent for these
-        order = [HIGH_LANE, RESUMED_LANE, LOW_LANE, STREAM_LANE, NORMAL_LANE]
-    elif turn % 64 == 63:
+    cdef Entry entry = 0
+    # A thread that has been lent for a promoted job must not take another that may stall.
+    if turn % 32 < 28 or hub.attention.get() & EXCESS:
+        entry = pop_promoted(hub, children_lane)
+    if entry:
+        return entry
+    if turn % 64 == 63:
         order = [LOW_LANE, HIGH_LANE, STREAM_LANE, NORMAL_LANE, RESUMED_LANE]
     elif turn % 32 == 30:
         order = [STREAM_LANE, NORMAL_LANE, HIGH_LANE, RESUMED_LANE, LOW_LANE]
@@ -81,12 +105,25 @@ cdef Entry pop_fairly(Hub* hub, int turn) noexcept nogil:
     else:
         order = [HIGH_LANE, RESUMED_LANE, STREAM_LANE, NORMAL_LANE, LOW_LANE]
     for lane in order:
-        entry = lane_pop(&hub.lanes[lane])
+        entry = pop_from(hub, lane)
         if entry:
-            if lane != NORMAL_LANE:
-                entries_in(hub, lane).add(-1)
             return entry
-    return 0
+    return pop_promoted(hub, children_lane)
+
+
+cdef inline Entry pop_promoted(Hub* hub, int* children_lane) noexcept nogil:
+    cdef Entry entry
+    cdef int lane = INNERMOST_LANE if hub.awaited.get() else -1
+    while lane >= 0:
+        entry = pop_from(hub, lane)
+        if entry:
+            children_lane[0] = min(lane + 1, <int>INNERMOST_LANE)
+            return entry
+        lane -= 1
+    entry = pop_from(hub, SIBLING_LANE) if hub.siblings.get() else 0
+    if entry:
+        children_lane[0] = OUTERMOST_LANE + 1
+    return entry
 
 
 cdef inline bint runnable(Hub* hub) noexcept nogil:
@@ -107,8 +144,11 @@ cdef inline int64_t worker_limit(Hub* hub) noexcept nogil:
 
 cdef inline bint deadlocked(Hub* hub, int64_t workers) noexcept nogil:
     """All of these workers wait, perhaps for a job that needs one more."""
-    return (hub.stalled.get() and hub.held_up.get() >= workers
-            and (hub.in_side_lanes.get() or hub.urgent.get()))
+    if not hub.stalled.get() or hub.held_up.get() < workers:
+        return False
+    return hub.awaited.get() or hub.urgent.get() or (
+        hub.siblings.get() and workers < worker_limit(hub) + MOST_LENT_FOR_SIBLINGS
+    )
 
 
 cdef bint understaffed(Hub* hub) noexcept nogil:
@@ -172,6 +212,7 @@ cdef bint recall(Hub* hub) noexcept nogil:
     cdef Parker* parker = line_pop(&hub.bench)
     hub.bench.lock.release()
     if parker:
+        parker.recalled = True
         enrol(hub)
         unpark(parker)
     return parker != NULL
@@ -227,6 +268,7 @@ cdef bint retire(Hub* hub, bint timed_out, Word* retired) noexcept nogil:
     hub.idle.lock.release()
     if leaving and over:
         line_wake_all(&hub.idle, &hub.searching)
+        line_wake_all(&hub.bench, NULL)
     elif leaving and hub.attention.get() & EXCESS:
         line_wake(&hub.idle, &hub.searching)
     return leaving

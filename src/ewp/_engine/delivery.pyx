@@ -65,8 +65,7 @@ cdef int feed_as_job(Stream stream, object item, int64_t deadline) except -1:
     stream.cells[stream.fed & stream.mask] = NULL
     stream.claimed = stream.admitted = stream.fed = stream.fed + 1
     delivery.older, stream.newest = stream.newest, retained(<PyObject*>delivery)
-    if delivery.older:
-        (<Delivery>delivery.older).newer = stream.newest
+    (&(<Delivery>delivery.older).newer if delivery.older else &stream.oldest)[0] = stream.newest
     if not stream.unpromoted:
         stream.unpromoted = stream.newest
     stream.lock.release()
@@ -88,8 +87,7 @@ cdef object take_off_list(Stream stream, PyObject* delivery):
         future = (<Delivery>delivery).future
         (<Delivery>delivery).future = NULL
         older, newer = (<Delivery>delivery).older, (<Delivery>delivery).newer
-        if older:
-            (<Delivery>older).newer = newer
+        (&(<Delivery>older).newer if older else &stream.oldest)[0] = newer
         if stream.unpromoted == delivery:
             stream.unpromoted = newer
         (&(<Delivery>newer).older if newer else &stream.newest)[0] = older
@@ -100,23 +98,32 @@ cdef object take_off_list(Stream stream, PyObject* delivery):
     return checked(future)
 
 
-cdef int promote_deliveries(Stream stream) except -1:
-    """All of them: while the oldest is in a backoff, say, the others should run."""
-    cdef PyObject* next_future
-    while True:
-        next_future = NULL
-        stream.lock.acquire()
-        if stream.unpromoted:
-            next_future = retained((<Delivery>stream.unpromoted).future)
-            stream.unpromoted = (<Delivery>stream.unpromoted).newer
-        stream.lock.release()
-        if not next_future:
-            return 0
-        future = checked(next_future)
-        if isinstance(future, FutureCore) and (<FutureCore>future).home is stream.engine.home:
-            promote(stream.engine, future)
-        else:
-            stream.has_foreign_futures = True
+cdef bint promote_deliveries(Stream stream, int lane) except -1:
+    """False if the oldest has a subclass's own future, which may stand for any job in the queue."""
+    future = listed_future(stream, False)
+    if future is not None and not is_job_of(stream.engine, future):
+        return False
+    if future is not None:
+        promote(stream.engine, future, lane)
+    while (future := listed_future(stream, True)) is not None:
+        if is_job_of(stream.engine, future):
+            promote_to(stream.engine, future, SIBLING_LANE)
+    return True
+
+
+cdef inline bint is_job_of(Engine engine, object future) noexcept:
+    return isinstance(future, FutureCore) and (<FutureCore>future).home is engine.home
+
+
+cdef object listed_future(Stream stream, bint for_siblings):
+    """The oldest, or the next that has not been promoted as a sibling; or None."""
+    stream.lock.acquire()
+    cdef PyObject* delivery = stream.unpromoted if for_siblings else stream.oldest
+    cdef PyObject* future = retained((<Delivery>delivery).future) if delivery else NULL
+    if delivery and delivery == stream.unpromoted:
+        stream.unpromoted = (<Delivery>delivery).newer
+    stream.lock.release()
+    return checked(future) if future else None
 
 
 cdef int stop_whole_jobs(Stream stream) except -1:

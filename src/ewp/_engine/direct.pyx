@@ -108,14 +108,11 @@ cdef int block(Task task) except -1:
         return link_to_outer(task)
     cdef Worker worker = None
     cdef FutureCore future = task.awaited if isinstance(task.awaited, FutureCore) else None
-    cdef FutureCore child = future
-    if future is not None and future is task.delegated:
-        remote = getattr(future, "_remote", None)  # `offload` may have given it to this very pool
-        child = remote if isinstance(remote, FutureCore) else future
-    if child is not None and child.home is not None:
+    cdef FutureCore child = job_behind(task)
+    if child is not None:
         worker = waiting_worker(child.home)
         if worker is not None:
-            promote(worker.engine, child)
+            promote(worker.engine, child, worker.children_lane)
     if future is not None and future.home is not None:
         if spin_detached(&future.home.patience, is_done, <void*>future, 0):
             return 0

@@ -238,11 +238,11 @@ cdef class Engine:
             pause_between_polls()
 
     def threads(self, bint departed=False):
-        """The threads of workers that are not abandoned, or of those that have retired."""
+        """The threads of workers that are not abandoned; with `departed`, the retired ones too."""
         threads = [
             (<Worker>worker).thread for worker in list(self.roster)
             if (<Worker>worker).birth == ENROLLED and not (<Worker>worker).is_stray()
-            and not (<Worker>worker).late_calls and (<Worker>worker).retired.get() == departed
+            and not (<Worker>worker).late_calls and (departed or not (<Worker>worker).retired.get())
         ]
         return threads + list(self.departed) if departed else threads
 

@@ -4,13 +4,13 @@
 cdef class Submitter:
     """The base of both executors."""
 
-    cdef Engine owned
+    cdef Engine owned, previous  # a call that is being refused may still borrow the latter
     cdef PyObject* engine  # `owned`, to be read without touching its reference count
 
     def _attach(self, Engine engine not None):
-        if self.engine and not self.owned.home.forked:
+        if self.engine and not self.owned.closed:
             raise RuntimeError("the pool has been initialised already")
-        self.owned = engine
+        self.previous, self.owned = self.owned, engine
         self.engine = <PyObject*>engine
 
 

@@ -11,6 +11,7 @@ cdef enum:  # FutureCore.state
     WATCHED = 8  # completion must take the lock and look at `callbacks` and `watch`
     TRACKED = 16  # known to the collector
     A_TURN = 32  # at a key
+    AWAITED = 64  # by a worker of its pool
 
 
 @cython.final
@@ -120,10 +121,10 @@ cdef class FutureCore:
         return worker is not None and not run_child(worker, self)
 
     def _promote(self):
-        """For a job that a worker of its pool waits for."""
+        """For a job of a group that a worker of its pool waits for."""
         cdef Engine engine = None if self.home is None else self.home.weak_engine()
         if engine is not None:
-            promote(engine, self)
+            promote_to(engine, self, SIBLING_LANE)
             summon_worker(engine)
 
     def _failed(self):
@@ -320,7 +321,7 @@ cdef bint await_done(FutureCore future, int64_t deadline) except -1:
     if worker is not None:
         if deadline == NEVER and run_child(worker, future):
             return True
-        promote(worker.engine, future)
+        promote(worker.engine, future, worker.children_lane)
     elif home is not None and let_futures_gather(home, deadline) and is_done(<void*>future):
         return True
     if home is not None and spin_detached(&home.patience, is_done, <void*>future, 0):

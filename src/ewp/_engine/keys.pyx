@@ -18,6 +18,7 @@ cdef class KeyLine:
     cdef Py_hash_t code  # its hash
     cdef KeyLine twin  # the next with the same hash
     cdef Py_ssize_t holders
+    cdef object taker  # that of its first place
     cdef Place first, last  # the waiters
     cdef Place lingering  # the latest
 
@@ -30,9 +31,11 @@ cdef class Place(Hook):
     cdef Py_ssize_t limit
     cdef int forks
     cdef readonly FutureCore turn  # done when the key is held; None if it was free
-    cdef readonly bint nested  # the job held the key already, so this place stands for nothing
+    cdef readonly bint nested  # the job held the key already
     cdef int64_t started, span
     cdef bint lapses
+    cdef KeyLine former_line  # while it has been given back: see rates.pyx
+    cdef object taker  # the identity of the job that tried for it, if one did
     # Guarded by the table's critical section.
     cdef Standing standing
     cdef KeyLine line
@@ -119,8 +122,12 @@ cdef class KeyTable:
         return place
 
     def try_take(self, Task job, key):
-        """A place that holds the key, or None. Without a job, the caller must release it."""
+        """A place that holds the key, or None if another job does. With no job, release it."""
         cdef Place place = self.new_place(job, 1)
+        if job is not None:
+            if job.identity is None:
+                job.identity = object()
+            place.taker = job.identity
         return place if self.enter(place, key, None) else None
 
     cdef Place new_place(self, Task job, Py_ssize_t limit):
@@ -157,7 +164,8 @@ cdef class KeyTable:
             await_unlocked(<PyObject*>self)
             with cython.critical_section(self):
                 in_table = line.holders > 0
-                if in_table and line.first is None and line.holders < place.limit:
+                place.nested = in_table and place.taker is not None and line.taker is place.taker
+                if place.nested or (in_table and line.first is None and line.holders < place.limit):
                     line.holders += 1
                     place.line, place.standing = line, HOLDING
                     return True
@@ -195,6 +203,7 @@ cdef class KeyTable:
     cdef bint open_line(self, Place place, object key, Py_hash_t code) except -1:
         cdef KeyLine line = KeyLine.__new__(KeyLine)
         line.key, line.code, line.twin, line.holders = key, code, self.newest_line(code), 1
+        line.taker = place.taker
         if not index_put(&self.lines, code, <void*>line):
             raise MemoryError
         Py_XINCREF(<PyObject*>line)

@@ -26,7 +26,7 @@ cdef inline bint is_own(Worker worker) noexcept:
     return <PyObject*>worker == role().worker
 
 
-cdef bint run_nested(Worker worker, FutureCore future, Stream stream) noexcept:
+cdef bint run_nested(Worker worker, FutureCore future, Stream stream) except -1:
     """Run the future's job, or the stream's next item, here and now if nobody else can."""
     cdef Hub* hub = worker.hub
     cdef Frame frame
@@ -35,6 +35,8 @@ cdef bint run_nested(Worker worker, FutureCore future, Stream stream) noexcept:
             or worker.is_stray() or not worker.frame or not saturated(hub)):
         return False
     if worker.resource is not None:  # the child could commit its parent's transaction
+        return False
+    if has_running_loop():  # the child could not run one of its own
         return False
     clear_frame(&frame)
     worker.guard.acquire()
@@ -67,19 +69,47 @@ cdef bint run_child(Worker worker, FutureCore future) except -1:
     return task_of(future) is None and run_nested(worker, future, None)
 
 
-cdef int promote(Engine engine, FutureCore future) except -1:
-    """Give a queued child a second entry, ahead of jobs that might wait as its parent does."""
-    if engine.drop_in:
-        return 0
+cdef int promote(Engine engine, FutureCore future, int lane) except -1:
+    """Put a child ahead of jobs that might wait as its parent does: now, and after each wait."""
+    if not engine.drop_in:
+        future.state.set_bits(AWAITED)
+    return promote_to(engine, future, lane)
+
+
+cdef int promote_to(Engine engine, FutureCore future, int lane) except -1:
+    """Give a queued job a second entry."""
     cdef Kind kind = WITH_FUTURE if task_of(future) is None else WITH_TASK
-    if phase_of(future) != PENDING:
+    if engine.drop_in or phase_of(future) != PENDING:
         return 0
     cdef Entry entry = entry_for(retained(<PyObject*>future), kind)
-    if not publish(&engine.hub, HIGH_LANE, entry):
+    if not publish(&engine.hub, lane, entry):
         drop_entry(entry)
         raise MemoryError
-    engine.stale.add(1)
+    note_stale_entry(engine)
     return 0
+
+
+cdef FutureCore job_behind(Task task):
+    """The future of the pooled job that the task waits for, if any, also through `offload`."""
+    awaited = task.awaited
+    if awaited is task.delegated:
+        awaited = getattr(awaited, "_remote", awaited)
+    is_pooled = isinstance(awaited, FutureCore) and (<FutureCore>awaited).home is not None
+    return <FutureCore>awaited if is_pooled else None
+
+
+cdef int pass_on_promotion(Task task) except -1:
+    """A worker may wait for this task, now or later, and would not see what it waits for."""
+    cdef FutureCore child = job_behind(task)
+    if child is not None and child.home is task.engine.home:
+        promote(task.engine, child, INNERMOST_LANE)
+        summon_worker(task.engine)
+    return 0
+
+
+cdef bint has_running_loop() except -1:
+    running_loop = getattr(sys.modules.get("asyncio.events"), "_get_running_loop", None)
+    return running_loop is not None and running_loop() is not None
 
 
 cdef inline void hold_up(Worker worker) noexcept:

@@ -25,6 +25,7 @@ cdef struct Parker:
     Parker* ahead
     Parker* behind
     bint in_line
+    bint recalled  # from the bench, and not just woken
 
 
 cdef struct Line:

@@ -42,6 +42,8 @@ cdef extern from "Python.h":
     int PyContext_Enter(PyObject* context)
     int PyContext_Exit(PyObject* context)
     PyObject* PyErr_Occurred()
+    PyObject* PyErr_GetHandledException()
+    void PyErr_SetHandledException(PyObject* error)
     void PyErr_Fetch(PyObject** kind, PyObject** error, PyObject** traceback)
     void PyErr_Restore(PyObject* kind, PyObject* error, PyObject* traceback)
     PyObject* PyException_GetTraceback(object error)

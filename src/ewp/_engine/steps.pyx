@@ -54,6 +54,10 @@ cdef Need advance(Task task, Worker worker) noexcept:
                         return TO_ABORT
                     if not collect(task):
                         arm_scopes(task)
+                        if task.hooks_to_start and task.stack:
+                            give_back_rates(task)
+                        if task.engine is not None:
+                            pass_on_promotion(task)
                         return TO_WAIT
                 if task.step is not None:
                     if task.interrupted or (task.own_token is not None and task.told_to_stop()):
@@ -159,7 +163,7 @@ cdef bint take_call(Task task, Worker worker, bint may_call, Need* need) except 
         push_step(task, steps)
         task.step = None
         return True
-    if task.hooks_to_start and not start_hooks(task):
+    if task.hooks_to_start and not (regain_rates(task) and start_hooks(task)):
         return True
     if task.engine is None:
         return call_here(task, call)

@@ -21,7 +21,6 @@ cdef class Stream:
     cdef object fn
     cdef object variables  # of the context that each item runs in
     cdef bint star, ordered
-    cdef bint has_foreign_futures
     cdef bint whole_jobs  # each item is submitted, and has a Delivery
     cdef object submit  # a subclass's own, which must see every item; else None
     cdef PyObject** cells
@@ -34,7 +33,8 @@ cdef class Stream:
     cdef Lane ends  # for each TICKET but the last, the position after its items
     cdef int64_t lane_end  # of NORMAL_LANE, just after the last
     cdef bint lost_ticket  # to a lack of memory
-    cdef PyObject* newest  # of the Deliveries that are listed
+    cdef PyObject* oldest  # of the Deliveries that are listed
+    cdef PyObject* newest
     cdef PyObject* unpromoted  # the oldest that has not been promoted
     cdef Word done
     cdef Word closed
@@ -303,17 +303,15 @@ cdef bint await_outcome(Stream stream, int64_t deadline) except -1:
     if spin_detached(&home.patience, has_outcome, <void*>stream, GATHERING_PAUSE if in_bulk else 0):
         return True
     cdef bint nested = worker is not None and not stream.engine.drop_in
-    if nested and stream.whole_jobs:
-        promote_deliveries(stream)
-    # A subclass's own future may stand for any job in the queue.
-    cdef int64_t urgent = nested and stream.has_foreign_futures
+    cdef int lane = worker.children_lane if nested else OUTERMOST_LANE
+    cdef int64_t urgent = nested and stream.whole_jobs and not promote_deliveries(stream, lane)
     stream.engine.hub.urgent.add(urgent)
     try:
         while True:
             stream.lock.acquire()
             stream.reader_waits = must_wait = not has_outcome(<void*>stream)
             if must_wait and nested:
-                promote_items(stream)
+                promote_items(stream, lane if stream.claimed == stream.done.get() else SIBLING_LANE)
             stream.lock.release()
             cancel_if_ticketless(stream)
             if not must_wait or not wait_stalled(worker, stream.bell, deadline):

@@ -30,6 +30,7 @@ cdef class Task(Job):
     cdef object step, value, error, awaited
     cdef object stray  # a future for a call that has timed out and is still running
     cdef object variables, context
+    cdef object identity  # stands for it in the keys that it has tried, and keeps nothing alive
     cdef int scopes
     cdef bint had_scope, hooks_to_start, hid_steps
     # Its call's, until that has returned.
@@ -257,6 +258,8 @@ cdef class Task(Job):
         cdef Entry entry = entry_for(shared(<PyObject*>self.future), WITH_TASK)
         move_phase(self.future, RUNNING, PENDING)
         self.move(IN_LANE)
+        if self.future.state.get() & AWAITED:  # after the phase, which `promote` reads second
+            lane = INNERMOST_LANE
         if not publish(&self.engine.hub, lane, entry):
             drop_entry(entry)
             self.move(ASIDE)
@@ -264,7 +267,7 @@ cdef class Task(Job):
             self.step, self.error = None, out_of_memory.error
             return False
         self.phase = QUEUED
-        if self.stack and lane == NORMAL_LANE:  # it may hold a key
+        if self.stack:  # it may hold a key
             self.is_urgent = True
             self.engine.hub.urgent.add(1)
         return True

@@ -16,14 +16,20 @@ cdef void issue_ticket(Stream stream, int lane, Kind kind) noexcept:
 
 
 cdef inline void queue_items_from(Stream stream, int64_t first) noexcept:
-    """They join the last ticket if nothing has queued behind it, or if memory is short."""
     cdef Lane* lane = &stream.engine.hub.lanes[<int>NORMAL_LANE]
-    if tickets_of(stream, TICKET)[0] and (lane_end(lane) == stream.lane_end or not (
-        (stream.ends.oldest or lane_open(&stream.ends)) and lane_push(&stream.ends, <Entry>first)
-    )):
+    if tickets_of(stream, TICKET)[0] and (
+        lane_end(lane) == stream.lane_end or not close_last_ticket(stream, first)
+    ):
         return
     issue_ticket(stream, NORMAL_LANE, TICKET)
     stream.lane_end = lane_end(lane)
+
+
+cdef bint close_last_ticket(Stream stream, int64_t end) noexcept:
+    """Not for a worker's own map, which runs out of turn: its tickets might never be redeemed."""
+    if not stream.engine.drop_in and waiting_worker(stream.engine.home) is not None:
+        return False
+    return (stream.ends.oldest or lane_open(&stream.ends)) and lane_push(&stream.ends, <Entry>end)
 
 
 cdef inline void take_ticket(Stream stream, Kind kind) noexcept:
@@ -34,12 +40,14 @@ cdef inline void take_ticket(Stream stream, Kind kind) noexcept:
         stream.horizon = stream.fed
 
 
-cdef inline void promote_items(Stream stream) noexcept:
-    """As `promote`: a worker waits for them."""
+cdef inline void promote_items(Stream stream, int lane) noexcept:
+    """A worker waits for the next or, with SIBLING_LANE, for one that is running."""
     if not stream.closed.get():
         stream.horizon = stream.fed
-    if stream.claimed < stream.horizon and not tickets_of(stream, URGENT_TICKET)[0]:
-        issue_ticket(stream, HIGH_LANE, URGENT_TICKET)
+    if stream.claimed < stream.horizon and not (
+        lane == SIBLING_LANE and tickets_of(stream, URGENT_TICKET)[0]
+    ):
+        issue_ticket(stream, lane, URGENT_TICKET)
 
 
 cdef bint redeem_ticket(Stream stream, Kind kind, Frame* frame) noexcept:
@@ -51,6 +59,6 @@ cdef bint redeem_ticket(Stream stream, Kind kind, Frame* frame) noexcept:
         issue_ticket(stream, STREAM_LANE, FRONT_TICKET)
     # A lent thread would retire after each item if it saw no more that are waited for.
     if kind == URGENT_TICKET and (stream.reader_waits or stream.engine.hub.attention.get()):
-        promote_items(stream)
+        promote_items(stream, SIBLING_LANE)
     stream.lock.release()
     return claimed

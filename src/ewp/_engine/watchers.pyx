@@ -156,7 +156,14 @@ cdef void notify(FutureCore future) noexcept:
         # A callback may block, and no job may wait behind it.
         worker.hub.lingering.add(1)
         summon_quietly(worker.engine)
-    tell_all(future, callbacks, True)
+    if worker is not None and worker.engine.drop_in and is_failure(future.outcome):
+        handled = PyErr_GetHandledException()  # the stdlib calls them from its `except` block
+        PyErr_SetHandledException(<PyObject*>(<Failure>future.outcome).error)
+        tell_all(future, callbacks, True)
+        PyErr_SetHandledException(handled)
+        Py_XDECREF(handled)
+    else:
+        tell_all(future, callbacks, True)
     if worker is not None:
         worker.hub.lingering.add(-1)
 
@@ -222,7 +229,7 @@ cdef class Peephole:
             tell(future, waiter, False)
             raise_deferred()
         elif worker is not None:
-            promote(worker.engine, future)
+            promote(worker.engine, future, worker.children_lane)
             stall_until_removed(worker, waiter, future)
 
     def remove(self, waiter):

@@ -40,6 +40,7 @@ cdef class Worker:
     cdef PyObject* scratch  # owned: the context that is entered
     cdef PyObject* stream  # owned: it claims from this Stream without a ticket
     cdef int depth, turn, misses
+    cdef int children_lane  # where jobs go that its own waits for
     cdef Pace pace
 
     def __cinit__(self):
@@ -162,6 +163,7 @@ cdef inline Took take(Worker worker, Frame* frame) noexcept:
     cdef Entry entry = 0
     cdef bint claimed = False
     clear_frame(frame)
+    worker.children_lane = OUTERMOST_LANE
     worker.guard.acquire()
     if unlikely(hub.attention.get() & ~EXCESS):
         worker.guard.release()
@@ -172,7 +174,7 @@ cdef inline Took take(Worker worker, Frame* frame) noexcept:
         claimed = True
     else:
         if unlikely(hub.in_side_lanes.get() | hub.in_stream_lane.get() != 0):
-            entry = pop_fairly(hub, worker.turn)
+            entry = pop_fairly(hub, worker.turn, &worker.children_lane)
             worker.turn = (worker.turn + 1) % 64
         else:
             entry = lane_pop(&hub.lanes[<int>NORMAL_LANE])
@@ -344,14 +346,17 @@ cdef void hand_over_search(Worker worker) noexcept:
 
 cdef bint sit_on_bench(Worker worker) noexcept:
     """True if it is recalled. A thread that is lent for one child is often wanted for the next."""
-    cdef bint recalled
+    cdef bint woken
     forget_stream(worker)
     worker.benched.set(True)
+    worker.parker.recalled = False
     line_enter(&worker.hub.bench, worker.parker, True)
     hand_over_search(worker)
     with nogil:
-        recalled = park(worker.parker, now() + BENCH_TIME)
-    worker.searching = recalled or not line_leave(&worker.hub.bench, worker.parker)
+        woken = park(worker.parker, now() + BENCH_TIME)
+    if not woken:
+        line_leave(&worker.hub.bench, worker.parker)
+    worker.searching = worker.parker.recalled
     worker.retired.set(not worker.searching)
     worker.benched.set(False)
     return worker.searching

@@ -164,17 +164,30 @@ class _Process:
     def __init__(self, start: Callable[[], ProcessPool]) -> None:
         self._start = start
         self._pool: ProcessPool | None = None
+        self._in_use = threading.Lock()
 
     def __enter__(self) -> Self:
         # As it exits, multiprocessing would wait for an idle process.
-        self._end = multiprocessing.util.Finalize(None, self._kill, exitpriority=0)
+        self._end = multiprocessing.util.Finalize(None, self._kill_if_idle, exitpriority=0)
         return self
 
     def __exit__(self, *_error: object) -> None:
         self._end.cancel()
-        self._kill()
+        with self._in_use:
+            self._kill()
 
     def run(self, call: Callable[[], T], token: CancelToken) -> T:
+        with self._in_use:
+            return self._run(call, token)
+
+    def _kill_if_idle(self) -> None:
+        if self._in_use.acquire(blocking=False):
+            try:
+                self._kill()
+            finally:
+                self._in_use.release()
+
+    def _run(self, call: Callable[[], T], token: CancelToken) -> T:
         if self._pool is None or not self._pool.active:
             self._kill()
             self._pool = self._start()

@@ -66,26 +66,31 @@ class _Breaker:
                 if current.probe_mark in _probe_marks.get():
                     return  # part of the probe, whose outcome alone counts
                 probe = self._probes.try_take(job, current)
-                if probe is None:
-                    raise CircuitOpen(f"{call.name} was not called: another call is testing it")
-                self._check_cooldown(job, call)
+                why = "another call is testing it" if probe is None else self._cooling(job)
+                if why is not None:
+                    refusal = CircuitOpen(f"{call.name} was not called: {why}")
+                    refusal._refused_job = id(job)  # an outer breaker has just admitted it
+                    raise refusal
             spell = current
             if probe is not None:
                 spell.probe_mark = mark = object()
                 _probe_marks.set((mark, *_probe_marks.get()[:_DEEPEST_PROBES]))
 
         # Inner wrappers may make the job wait, so it is judged again when it really starts.
-        self._check_cooldown(job, call)
+        if (why := self._cooling(job)) is not None:
+            raise CircuitOpen(f"{call.name} was not called: {why}")
         job.before_call(admit)
         try:
             value = yield call
         except BaseException as error:
-            if spell is not None and self._counts(error):
+            was_refused = isinstance(error, CircuitOpen) and error._refused_job == id(job)
+            if spell is not None and not was_refused and self._counts(error):
                 self._note_failure(job, spell, error, probe is not None)
             raise
         else:
             if probe is not None:
-                self._spell = _Spell(self._failures)
+                if spell is self._spell:  # or another probe has closed it since
+                    self._spell = _Spell(self._failures)
             elif spell is not None:
                 spell.streak.clear()
             return value
@@ -95,13 +100,13 @@ class _Breaker:
                     spell.probe_mark = None
                 probe.release()  # now: a probe that timed out may never return
 
-    def _check_cooldown(self, job: Task, call: Call) -> None:
+    def _cooling(self, job: Task) -> str | None:
+        """Why no call may be made yet, if none may."""
         spell = self._spell
         if spell.open_until is None or spell.clock is not job.clock:  # as in a later test
-            return
-        if (left := spell.open_until - job.clock.now()) > 1e-9:
-            why = f"its circuit is open for {left:.3g} s, after {spell.cause}"
-            raise CircuitOpen(f"{call.name} was not called: {why}")
+            return None
+        left = spell.open_until - job.clock.now()
+        return f"its circuit is open for {left:.3g} s, after {spell.cause}" if left > 1e-9 else None
 
     def _note_failure(self, job: Task, spell: _Spell, error: BaseException, probed: bool) -> None:
         spell.streak.append(None)

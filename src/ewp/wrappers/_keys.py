@@ -61,7 +61,7 @@ def unique(
     def steps(job: Task, call: Call) -> Steps:
         name = ("unique", key_of(call))
         place = table.try_take(job, name if remote is None else (id(remote), name))
-        if place is not None and remote is None:
+        if place is not None and (remote is None or place.nested):
             value = yield call
             place.keep(seconds)
             return value
