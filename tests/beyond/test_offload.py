@@ -218,6 +218,17 @@ class TestProcesses:
         assert call(offload(processes)(elsewhere.divide), 4, 2) == 2
 
 
+def test_jobs_do_not_queue_on_workers_for_a_busy_process_pool(pool):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+        with executor._shutdown_lock:  # `submit` holds it, as while it starts a process
+            futures = [pool.submit(offload(executor)(abs), -number) for number in range(50)]
+            eventually(lambda: pool.stats().waiting == 49)
+            assert pool.stats().running == 1
+            unwanted = next(future for future in reversed(futures) if future.cancel())
+        futures.remove(unwanted)
+        assert len({future.result(PATIENCE) for future in futures}) == 49
+
+
 def test_a_broken_process_pool_fails_every_job(pool):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
         futures = [pool.submit(offload(executor)(elsewhere.die)) for _ in range(20)]

@@ -12,12 +12,15 @@ from functools import partial
 from importlib import import_module
 from operator import attrgetter
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ewp import _core
 from ewp._core import Call, Task
+from ewp.wrappers._runway import Runway
 from ewp.wrappers._wrap import Decorator, P, Steps, T, wrap
 
 _ALIAS = "_ewp_offloaded"
+_runways: WeakKeyDictionary[Executor, Runway] = WeakKeyDictionary()
 
 
 def offload(executor: Executor) -> Decorator:
@@ -31,13 +34,16 @@ def offload(executor: Executor) -> Decorator:
 
     stdlib = sys.modules.get("concurrent.futures.process")
     is_stdlibs = stdlib is not None and isinstance(executor, stdlib.ProcessPoolExecutor)
+    runway = _runways.setdefault(executor, Runway()) if is_stdlibs else None
 
-    def submit(parcel: _Parcel) -> Future[Any]:
+    def launch(flight: _Flight, parcel: _Parcel) -> None:
+        submit = executor.submit
         # It may fork here, and its process would keep this job's context for good. A subclass's
         # own `submit` may need that context.
-        if is_stdlibs and executor.submit.__module__ == "concurrent.futures.process":
-            return Context().run(executor.submit, parcel)
-        return executor.submit(parcel)
+        if runway is not None and submit.__module__ == "concurrent.futures.process":
+            runway.use(partial(Context().run, flight.launch, submit, parcel))
+        else:
+            flight.launch(submit, parcel)
 
     def decorate(fn: Callable[P, T], /) -> Callable[P, T]:
         may_be_bare = is_stdlibs and not hasattr(fn, "__wrapped__")
@@ -46,7 +52,7 @@ def offload(executor: Executor) -> Decorator:
             flight = _Flight()
             job.delegate(flight)
             # As a call, since `submit` may block, and since limits and windows count from here.
-            yield Call(flight.launch, submit, _Parcel(call, alias, may_be_bare))
+            yield Call(launch, flight, _Parcel(call, alias, may_be_bare))
             return (yield flight)
 
         wrapped = wrap(fn, steps, at_submit=False)
