@@ -104,6 +104,7 @@ class _Sender:
         self._owed: list[_RedisLease] = []  # Redis failed on these; they go first next time
         self._retry: Timer | None = None
         self._sending = threading.Lock()
+        self._errand: Future[None] | None = None
 
     def post(self, lease: _RedisLease) -> None:
         self.changed[lease] = None
@@ -120,8 +121,10 @@ class _Sender:
         return not self._owed
 
     def _start(self) -> None:
-        if not self._sending.locked():  # or its holder will look again
-            stand_in(self._send_all)
+        errand = self._errand
+        has_yet_to_look = errand is not None and not (errand.running() or errand.done())
+        if not (has_yet_to_look or self._sending.locked()):  # its holder will look again
+            self._errand = stand_in(self._send_all)
 
     def _retry_now(self) -> None:
         for lease in self._owed[:1]:  # any post takes all that is owed along
