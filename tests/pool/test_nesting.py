@@ -186,7 +186,7 @@ def test_children_that_wait_for_children_do_not_each_get_a_thread_lent(make_pool
         list(pool.map(ewp.priority(ewp.Priority.HIGH)(child), range(300)))
     else:
         pool.submit(parent).result(PATIENCE)
-    assert len(sizes) == 300 and max(sizes) <= 60
+    assert len(sizes) == 300 and max(sizes) <= 30
 
 
 def test_a_parent_does_not_keep_the_results_of_all_its_children(make_pool):

@@ -145,20 +145,33 @@ cdef bint wait_stalled(Worker worker, Bell bell, int64_t deadline) except -1:
     cdef bint in_finalizer = is_own(worker) and not worker.frame
     worker.hub.lingering.add(in_finalizer)
     stall(worker)
+    bell.stalls.set(<intptr_t>retained(<PyObject*>worker))
     try:
         return bell.wait(deadline)
     finally:
-        unstall(worker)
+        end_stall_at(bell)
         worker.hub.lingering.add(-in_finalizer)
 
 
-cdef int stall_until_removed(Worker worker, object waiter, FutureCore future) except -1:
-    waiter_stalls[waiter, future] = worker
+cdef inline void end_stall_at(Bell bell) noexcept:
+    """Whoever ends the child does this too: threads would be lent until the parent got to run."""
+    cdef PyObject* worker = <PyObject*><intptr_t>bell.stalls.clear_bits(-1)
+    if worker:
+        unstall(<Worker>worker)
+        Py_XDECREF(worker)
+
+
+cdef int stall_for(Worker worker, object waiter, FutureCore future) except -1:
     stall(worker)
+    try:
+        waiter_stalls[waiter, future] = worker  # second, as the child's worker may take it out
+    except BaseException:
+        unstall(worker)
+        raise
     return 0
 
 
-cdef int end_stall_on_removal(object waiter, FutureCore future) except -1:
+cdef int end_stall_for(object waiter, FutureCore future) except -1:
     if waiter_stalls:
         worker = waiter_stalls.pop((waiter, future), None)
         if worker is not None:

@@ -137,6 +137,7 @@ cdef class Bell:
 
     cdef Parker* parker
     cdef Word rung
+    cdef Word stalls  # PyObject*, owned: the Worker that counts as stalled for this wait
 
     def __cinit__(self):
         self.parker = parker_new()

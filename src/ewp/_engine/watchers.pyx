@@ -107,6 +107,7 @@ cdef int on_done(FutureCore future, object callback) except -1:
 
 cdef void tell(FutureCore future, object watcher, bint is_callback) noexcept:
     if type(watcher) is Bell:
+        end_stall_at(<Bell>watcher)
         (<Bell>watcher).ring()
         return
     try:
@@ -117,6 +118,8 @@ cdef void tell(FutureCore future, object watcher, bint is_callback) noexcept:
         if type(watcher) is Delivery and type(future) is future_class:
             (<Delivery>watcher).deliver(future.outcome, phase_of(future) == WAS_CANCELLED)
             return
+        if not is_callback:
+            end_stall_for(watcher, future)
         Py_EnterRecursiveCall(" in a done-callback")
         try:
             if is_callback:
@@ -230,11 +233,11 @@ cdef class Peephole:
             raise_deferred()
         elif worker is not None:
             promote(worker.engine, future, worker.children_lane)
-            stall_until_removed(worker, waiter, future)
+            stall_for(worker, waiter, future)
 
     def remove(self, waiter):
         remove_waiter(self.future, waiter)
-        end_stall_on_removal(waiter, self.future)
+        end_stall_for(waiter, self.future)
 
 
 cdef inline Peephole peephole(FutureCore future):
