@@ -12,7 +12,7 @@ from math import ceil
 
 from ewp import _checks
 from ewp._core import Submitter, specialize, start_map
-from ewp._supervisor import Supervisor
+from ewp._supervisor import Supervisor, Tether
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -122,6 +122,7 @@ class ThreadPoolExecutor(Submitter, stdlib.ThreadPoolExecutor):
             self._supervisor.resize(bounds)
         else:
             self._supervisor = _StdlibSupervisor(self, str(prefix), bounds, None, idle)
+            self._tether = Tether(self._supervisor)
         self._ceiling = max_workers
         self._initializer = initializer
         self._initargs = initargs

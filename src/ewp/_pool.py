@@ -8,7 +8,7 @@ from concurrent.futures import Executor
 from ewp import _checks, _process
 from ewp._core import CancelToken, Clock, Intake, as_seconds, asyncio_part, specialize, start_map
 from ewp._errors import ShutdownTimeout
-from ewp._supervisor import Supervisor
+from ewp._supervisor import Supervisor, Tether
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -87,6 +87,7 @@ class Pool(Intake, Executor):
             shutdown_timeout=_checks.optional_seconds(shutdown_timeout, "shutdown_timeout"),
             clock=clock,
         )
+        self._tether = Tether(supervisor)
         if controller is not None:
             from ewp._control import ControlLoop
 

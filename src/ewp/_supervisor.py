@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 import weakref
-from functools import partial
 from time import perf_counter
 
 from ewp import _process
@@ -28,9 +27,15 @@ def _time_left(end: float | None) -> float | None:
     return None if end is None else max(end - perf_counter(), 0)
 
 
-def _close_dropped(reference: weakref.ref[Supervisor], _pool: object) -> None:
-    if (supervisor := reference()) is not None:
-        supervisor.close()
+class Tether:
+    """Closes the pool that holds it, once that is dropped. A subclass would replace `__del__`."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+
+    def __del__(self) -> None:
+        if (supervisor := getattr(self, "_supervisor", None)) is not None:
+            supervisor.close()
 
 
 class Supervisor:
@@ -63,8 +68,7 @@ class Supervisor:
         self.schedules: dict[Schedule, None] = {}
         self.on_close: list[Callable[[], object]] = []
         self.control: ControlLoop | None = None
-        # Not `__del__`, which a subclass would replace.
-        self._pool = weakref.ref(pool, partial(_close_dropped, weakref.ref(self)))
+        self._pool = weakref.ref(pool)
         self._idle_timeout = idle_timeout
         self._worker_context = worker_context
         self._clock = clock

@@ -1,5 +1,6 @@
 """Jobs that use their own pool."""
 
+import contextvars
 import gc
 import itertools
 import sys
@@ -250,3 +251,21 @@ def test_a_child_may_follow_up_on_the_thread_of_a_parent_that_timed_out(make_poo
     gate.set()
     assert pool.join(PATIENCE)
     assert follow_ups[0].result(0) is None
+
+
+def test_the_handlers_of_a_child_on_its_parents_thread_have_its_context(make_pool):
+    variable, seen = contextvars.ContextVar("variable"), []
+
+    def on_error(_error, _job):
+        seen.append(variable.get())
+        variable.set("handler")
+
+    def parent():
+        variable.set("child")
+        child = pool.submit(throw, OSError())
+        variable.set("parent")
+        child.exception()
+        return variable.get()
+
+    pool = make_pool(1, on_error=on_error)
+    assert (pool.submit(parent).result(PATIENCE), seen) == ("parent", ["child"])

@@ -131,8 +131,17 @@ def test_a_circle_of_decorators_is_left(pool, taken):
     assert endings(pool) == (0, 1)
 
 
-def test_a_retry_is_no_duplicate_of_its_first_attempt(call, scripted):
-    fetch = unique(window=60, locker=ewp.MemoryLocker())(noop)
+class OwnLocker(ewp.MemoryLocker):
+    """The wrappers ask it as they would a shared one."""
+
+
+@pytest.mark.parametrize("outside", [identity, decorated])
+@pytest.mark.parametrize("kind", [ewp.MemoryLocker, OwnLocker])
+def test_a_retry_is_no_duplicate_of_its_first_attempt(timed_pool, scripted, kind, outside):
+    def call(fn):
+        return timed_pool.submit(fn).result(PATIENCE)
+
+    fetch = outside(unique(window=60, locker=kind())(noop))
     store = scripted(OSError(), "stored")
     assert call(retry(backoff=0)(ewp.chain(fetch, store))) == "stored"
     with pytest.raises(Duplicate):

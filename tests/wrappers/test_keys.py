@@ -344,3 +344,42 @@ def test_a_job_that_waits_for_a_key_holds_no_place_in_the_rate(make_pool, clock,
         clock.advance(10)
     assert pool.join(PATIENCE)
     assert sorted(starts) == [("busy", 0), ("busy", 10), ("busy", 10), ("busy", 20), ("free", 0)]
+
+
+def test_a_key_between_two_rates_cannot_deadlock(make_pool):
+    pool = make_pool(3)
+    fn = limit("outer", rate=1, per=0.001)(
+        no_overlap(lambda number: number % 3)(limit("inner", rate=1, per=0.002)(identity))
+    )
+    assert list(pool.map(fn, range(60), timeout=PATIENCE)) == list(range(60))
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["key outside", "timeout outside"])
+def test_an_inner_timeout_never_counts_the_wait_for_a_rate(timed_pool, clock, settle, order):
+    fn, locker = clock.now, MemoryLocker()
+    for wrapper in [ewp.timeout(5), no_overlap("key", locker=locker)][::order]:
+        fn = wrapper(fn)
+    lease = locker.try_acquire(("no_overlap", "key"))
+    futures = [timed_pool.submit(limit("rate", rate=1, per=10)(fn)) for _ in range(3)]
+    settle(timed_pool, 3)
+    lease.release()
+    for waiting in 2, 1:
+        settle(timed_pool, waiting)
+        clock.advance(10)
+    assert [future.result(PATIENCE) for future in futures] == [0, 10, 20]
+
+
+@pytest.mark.parametrize("level", [ewp.Priority.NORMAL, ewp.Priority.LOW])
+@pytest.mark.parametrize("way", ["direct", "child"])
+def test_jobs_that_wait_for_a_queued_holder_do_not_each_get_a_thread_lent(make_pool, way, level):
+    pool, keyed = make_pool(2), no_overlap()(noop)
+
+    def parent():
+        keyed() if way == "direct" else pool.submit(keyed).result()
+        return pool.stats().workers
+
+    pool.pause()
+    parents = [pool.submit(parent) for _ in range(300)]
+    pool.enqueue(ewp.priority(level)(keyed))
+    pool.resume()
+    assert max(future.result(PATIENCE) for future in parents) <= 30

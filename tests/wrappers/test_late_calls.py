@@ -387,3 +387,36 @@ def test_a_late_call_on_another_executor_holds_no_worker(
             assert isinstance(future.exception(PATIENCE), JobTimeout)
             timed_out.release()
         gate.set()
+
+
+def test_a_late_call_is_let_into_its_full_pool(make_pool, clock, stuck, gate):
+    pool, follow_ups = make_pool(1, capacity=1, clock=clock), []
+
+    @ewp.no_overlap()
+    @ewp.timeout(1)
+    def crawl():
+        stuck()
+        follow_ups.append(pool.submit(int))
+
+    late = pool.submit(crawl)
+    stuck.arrived()
+    clock.advance(1)
+    assert isinstance(late.exception(PATIENCE), ewp.JobTimeout)
+    successor = pool.submit(crawl)  # it takes the only place, and waits for the key
+    gate.set()
+    assert successor.result(PATIENCE) is None
+    assert [future.result(PATIENCE) for future in follow_ups] == [0, 0]
+
+
+def test_on_error_of_a_job_that_timed_out_is_in_no_job(make_pool, clock, stuck):
+    seen = []
+
+    def on_error(_error, _job):
+        with pytest.raises(RuntimeError, match="outside a job") as caught:
+            ewp.current_job()
+        seen.append(caught)
+
+    future = make_pool(clock=clock, on_error=on_error).submit(ewp.timeout(1)(stuck))
+    stuck.arrived()
+    clock.advance(1)
+    assert future.exception(PATIENCE) and seen

@@ -1,6 +1,7 @@
 """What all wrappers share, and the mechanism that users build their own on."""
 
 import concurrent.futures
+import contextvars
 import functools
 import gc
 import inspect
@@ -425,3 +426,55 @@ def test_a_direct_call_in_an_except_block_keeps_the_chain_of_errors():
     assert type(caught.value.__context__) is KeyError
     assert type(caught.value.__context__.__context__) is OSError
     assert "load" in [entry.name for entry in caught.traceback]
+
+
+def test_steps_keep_their_context_when_a_call_times_out(timed_pool, clock, stuck, gate):
+    span = contextvars.ContextVar("span", default=None)
+
+    def traced(job, call):
+        token = span.set("traced")
+        try:
+            return (yield call), span.get()
+        finally:
+            span.reset(token)
+
+    def attempt():
+        seen = span.get()
+        span.set("set by the call")
+        return stuck(seen)
+
+    future = timed_pool.submit(ewp.wrap(ewp.retry(backoff=0)(ewp.timeout(1)(attempt)), traced))
+    stuck.arrived()
+    clock.advance(1)
+    eventually(lambda: timed_pool.stats().abandoned_workers)
+    gate.set()
+    assert future.result(PATIENCE) == ("traced", "set by the call")
+
+
+@pytest.mark.parametrize("stop", ["timeout", "interrupt"])
+@pytest.mark.parametrize("order", [1, -1], ids=["timeout outside", "timeout inside"])
+def test_a_token_that_steps_hand_on_fires(timed_pool, clock, stuck, order, stop):
+    def with_token(job, call):
+        return (yield ewp.Call(call.fn, job.token))
+
+    def fn(token):
+        tokens.append(token)
+        stuck()
+
+    tokens = []
+    for wrapper in [lambda fn: ewp.wrap(fn, with_token), ewp.timeout(5)][::order]:
+        fn = wrapper(fn)
+    future = timed_pool.submit(fn)
+    stuck.arrived()
+    assert tokens[0].remaining == 5
+    clock.advance(5) if stop == "timeout" else future.interrupt()
+    assert tokens[0].wait(PATIENCE)
+
+
+def test_only_a_future_can_stand_for_a_call(call):
+    def steps(job, call):
+        job.delegate(threading.Event())
+        yield call
+
+    with pytest.raises(TypeError, match="future must be"):
+        call(ewp.wrap(int, steps))

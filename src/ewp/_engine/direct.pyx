@@ -66,17 +66,20 @@ cdef Job decorating_job(Task task, object bare=None):
     cdef Job job = running_job()
     if job is None or (me.task and me.task != me.calling):
         return None
+    return job if decorates(<object>me.callee if me.task else job.fn, task, bare) else None
+
+
+cdef bint decorates(object fn, Task task, object bare) except -1:
     wrapped = wrapped_in(<PyObject*>task.fn)
-    fn = <object>me.callee if me.task else job.fn
     for depth in range(MOST_DECORATORS):
         if fn is None or wrapped_in(<PyObject*>fn) is wrapped or (depth and fn is bare):
-            return None if fn is None else job
+            return fn is not None
         method = getattr(type(fn), "__call__", None)
         if isinstance(fn, partial_type):
             fn = fn.func
         else:
             fn = method if is_wrapped(<PyObject*>method) else getattr(fn, "__wrapped__", None)
-    return None
+    return False
 
 
 cdef bint is_left_behind(Task task) noexcept:
@@ -130,13 +133,12 @@ cdef bint call_here(Task task, Call call) except -1:
         link_to_outer(task)
     # Only another thread's call can be left behind on time.
     cdef bint aside = task.scopes and earliest_limit(task) != NEVER
-    spent_token = task.own_token  # outlives the critical section
+    task.date_token()
     with cython.critical_section(task):
         if not task.may_begin_call():
             return True
         if not aside:
             task.phase = CALLING
-    del spent_token
     if aside:
         task.aside = future = <FutureCore>stand_in(task._make_aside, call)
         # A quick call then needs no watcher, and no waking.

@@ -276,10 +276,7 @@ cdef bint is_inside(Engine engine) noexcept:
         return True
     if me.task and (<Task>me.task).acts_for(engine.home) and not is_left_behind(<Task>me.task):
         return True
-    if not me.worker or (<Worker>me.worker).engine is not engine:
-        return False
-    cdef Frame* frame = (<Worker>me.worker).frame  # a timed-out call may be running a child
-    return not (<Worker>me.worker).is_stray() or (frame != NULL and frame.kind != WITH_TASK)
+    return me.worker and (<Worker>me.worker).engine is engine and not (<Worker>me.worker).is_stray()
 
 
 cdef inline PyObject* step_inside(Engine engine) noexcept:

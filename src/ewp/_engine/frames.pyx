@@ -63,21 +63,11 @@ cdef inline PyObject* variables_for(Worker worker, Frame* frame, bint bare) noex
     return variables if variables else no_variables
 
 
-cdef PyObject* invoke_nested(Frame* frame, PyObject* variables) noexcept:
-    cdef PyObject* context = context_with(variables)
-    cdef PyObject* result = NULL
-    if context and PyContext_Enter(context) == 0:
-        result = invoke(frame, False)
-        PyContext_Exit(context)
-    Py_XDECREF(context)
-    return result
-
-
 cdef inline PyObject* invoke_isolated(Worker worker, Frame* frame, bint bare) noexcept:
     """Make the call in its submitter's context. One that is still the same is used again."""
-    cdef PyObject* variables = variables_for(worker, frame, bare)
     if not bare and unlikely(frame.outer != NULL):
-        return invoke_nested(frame, variables)
+        return invoke(frame, False)  # `run_nested` has seen to it
+    cdef PyObject* variables = variables_for(worker, frame, bare)
     if unlikely(not worker.scratch or variables_in(worker.scratch)[0] != variables):
         if not worker.engine.drop_in:
             drop_scratch(worker)
@@ -194,7 +184,7 @@ cdef Job running_job():
 def current_job():
     """The job that this thread is running. Raises RuntimeError outside a job."""
     job = running_job()
-    if job is None:
+    if job is None or (not role().task and (<Worker>role().worker).engine.host() is backstage):
         raise RuntimeError("current_job() was called outside a job or a wrapped function")
     return job
 

@@ -68,7 +68,9 @@ cdef bint admit_slowly(Engine engine, int64_t deadline) except -1:
     cdef bint overfill = deadline == FOR_A_TURN
     if is_inside(engine) and not engine.drop_in:
         waived = CLOSED
-        overfill = overfill or deadline > TRY
+    # A call that has timed out may not outlast a shutdown, but queued jobs can depend on it too.
+    if deadline > TRY and not engine.drop_in:
+        overfill = waived or waiting_worker(engine.home) is not None
     try:
         while True:
             admission = admit(&hub.counts, waived, overfill)

@@ -125,9 +125,7 @@ cdef class KeyTable:
         """A place that holds the key, or None if another job does. With no job, release it."""
         cdef Place place = self.new_place(job, 1)
         if job is not None:
-            if job.identity is None:
-                job.identity = object()
-            place.taker = job.identity
+            place.taker = identity_of(job)
         return place if self.enter(place, key, None) else None
 
     cdef Place new_place(self, Task job, Py_ssize_t limit):
@@ -231,7 +229,7 @@ cdef class KeyTable:
 
     cdef int vacate(self, Place place, bint even_lingering) except -1:
         cdef KeyLine line
-        cdef Place heir
+        cdef FutureCore turn
         if place.forks != forks:
             return 0
         await_unlocked(<PyObject*>self)
@@ -246,15 +244,15 @@ cdef class KeyTable:
             if line.lingering is place:
                 line.lingering = None
             place.standing = OUTSIDE
-            heir = next_heir(line)
+            turn = next_turn(line)
             if not line.holders:
                 self.close_line(line)
         # An heir that was cancelled meanwhile still holds the key, and passes it on as it ends.
-        while heir is not None:
-            settle_quietly(heir.turn)
-            heir = None
+        while turn is not None:
+            settle_quietly(turn)
+            turn = None
             with cython.critical_section(self):
-                heir = next_heir(line)
+                turn = next_turn(line)
         return 0
 
     cdef int forget_parent(self) except -1:
@@ -290,14 +288,24 @@ cdef inline void leave_line(KeyLine line, Place place) noexcept:
     place.ahead = place.behind = None
 
 
-cdef inline Place next_heir(KeyLine line):
+cdef inline FutureCore next_turn(KeyLine line):
+    """Pass the key to the first in line, if it may hold it, who is yet to be told."""
     cdef Place heir = line.first
     if heir is None or line.holders >= heir.limit:
         return None
     leave_line(line, heir)
     line.holders += 1
     heir.standing = HOLDING
-    return heir
+    return heir.turn
+
+
+cdef object identity_of(Task task):
+    """A direct call that a plain decorator makes is a part of the decorator's job."""
+    if task.from_call and role().callee and decorates(<object>role().callee, task, None):
+        task = task.caller
+    if task.identity is None:
+        task.identity = object()
+    return task.identity
 
 
 cdef bint holds(Task task, KeyLine line, Py_ssize_t limit) except -1:

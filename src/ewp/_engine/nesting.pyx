@@ -53,12 +53,22 @@ cdef bint run_nested(Worker worker, FutureCore future, Stream stream) except -1:
     if not claimed:
         return False
     offer_room(hub)
+    # Its handlers too see its context, and belong to the pool even if its parent times out.
+    cdef PyObject* context = context_with(variables_for(worker, &frame, False))
+    if context:
+        PyContext_Enter(context)
+    else:
+        worker.poison = caught()
     cdef PyObject* outer_task = role().task
+    cdef PyObject* before = step_inside(worker.engine)
     role().task = NULL
     worker.depth += 1
     run(worker, &frame, False)
     worker.depth -= 1
-    role().task = outer_task
+    role().task, role().inside = outer_task, before
+    if context:
+        PyContext_Exit(context)
+        Py_XDECREF(context)
     if future is not None:
         note_stale_entry(worker.engine)
     return True
@@ -78,9 +88,14 @@ cdef int promote(Engine engine, FutureCore future, int lane) except -1:
 
 cdef int promote_to(Engine engine, FutureCore future, int lane) except -1:
     """Give a queued job a second entry."""
-    cdef Kind kind = WITH_FUTURE if task_of(future) is None else WITH_TASK
+    cdef Task task = task_of(future)
+    cdef Kind kind = WITH_FUTURE if task is None else WITH_TASK
     if engine.drop_in or phase_of(future) != PENDING:
         return 0
+    if task is not None:
+        with cython.critical_section(task):
+            if task.phase == WAITING:
+                return 0
     cdef Entry entry = entry_for(retained(<PyObject*>future), kind)
     if not publish(&engine.hub, lane, entry):
         drop_entry(entry)
@@ -128,7 +143,23 @@ cdef void stall(Worker worker) noexcept:
     if not worker.engine.drop_in:
         worker.hub.stalled.add(1)
         hold_up(worker)
+        promote_key_holders(worker.engine)
     summon_quietly(worker.engine)
+
+
+cdef void promote_key_holders(Engine engine) noexcept:
+    """Or each job ahead of them would get a thread lent, only to stall in turn."""
+    cdef Hub* hub = &engine.hub
+    if not hub.urgent.get() or hub.awaited.get() or hub.held_up.get() < worker_limit(hub):
+        return
+    try:
+        for task in listed_tasks(&engine.tasks):
+            with cython.critical_section(task):
+                future = (<Task>task).future if (<Task>task).is_urgent else None
+            if future is not None:
+                promote_to(engine, future, OUTERMOST_LANE)
+    except MemoryError:
+        pass  # they still get their turn
 
 
 cdef void unstall(Worker worker) noexcept:

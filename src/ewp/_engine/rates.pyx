@@ -5,26 +5,39 @@ cdef inline bint is_unused_rate(object entry) noexcept:
     return type(entry) is Place and (<Place>entry).lapses and (<Place>entry).awaits_start
 
 
+cdef int give_back(Place place) except -1:
+    place.former_line = place.line
+    place.table.vacate(place, False)
+    place.turn = None
+    return 0
+
+
 cdef int give_back_rates(Task task) except -1:
-    """As the task begins to wait. Two rates would take turns at losing each other."""
-    cdef Place place
-    for entry in task.stack:
+    """As the task begins to wait, from the inside out.
+
+    Not past a rate that it waits for, or two would take turns at losing each other. Nor past a
+    time limit, which bounds this wait and must not count the next.
+    """
+    for entry in reversed(task.stack):
+        if type(entry) is Scope and (<Scope>entry).duration != NEVER:
+            break
         if is_unused_rate(entry) and (<Place>entry).turn is task.awaited:
-            return 0
-    for entry in task.stack:
+            break
         if is_unused_rate(entry) and (<Place>entry).line is not None:
-            place = <Place>entry
-            place.former_line, place.turn = place.line, None
-            place.table.vacate(place, False)
+            give_back(entry)
     return 0
 
 
 cdef bint regain_rates(Task task) except -1:
-    """Just before the call. False if the task must wait for one."""
+    """Before a step towards the call. False if the task must wait for one."""
     cdef Place place
     for entry in task.stack:
-        if is_unused_rate(entry) and (<Place>entry).former_line is not None:
-            place = <Place>entry
+        if not is_unused_rate(entry):
+            continue
+        place = <Place>entry
+        if place.turn is not None and phase_of(place.turn) == WAS_CANCELLED:
+            give_back(place)  # an inner step has given up on the wait
+        if place.former_line is not None:
             key, place.former_line = place.former_line.key, None
             place.table.enter(place, key, task)
             if place.turn is not None:

@@ -110,7 +110,7 @@ cdef int alarm(Task task, Scope scope) except -1:
         if task.phase == CALLING:
             task.worker.stray.set(<intptr_t>retained(<PyObject*>stray))
             count_abandoned(task.worker)
-            task.stray, task.worker, task.context = stray, None, None
+            task.stray, task.worker = stray, None
         was_queued = task.phase == QUEUED
         task.phase = STEPPING
         task.move(ASIDE)

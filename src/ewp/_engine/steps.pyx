@@ -128,6 +128,9 @@ cdef int throw_into(Task task, object generator) except -2:
 cdef bint take_step(Task task, Worker worker, bint may_call, Need* need) except -1:
     """False, with `need` set, if the task cannot go on here."""
     step = task.step
+    if task.hooks_to_start and task.stack and isinstance(step, (Scope, Call)):
+        if not regain_rates(task):
+            return True
     if type(step) is Scope:
         open_scope(task, step)
     elif isinstance(step, Call) and (<Call>step).args is not None:
@@ -148,6 +151,8 @@ cdef bint take_call(Task task, Worker worker, bint may_call, Need* need) except 
             wait_for(task, task.stray)
             return True
         task.stray = None
+    if task.had_scope and task.token_is_used:
+        task.renew_token()
     cdef Wrapped wrapped = wrapped_in(<PyObject*>call.fn)
     if not may_call and not (wrapped is not None and wrapped.at_submit):
         need[0] = A_WORKER
@@ -163,7 +168,7 @@ cdef bint take_call(Task task, Worker worker, bint may_call, Need* need) except 
         push_step(task, steps)
         task.step = None
         return True
-    if task.hooks_to_start and not (regain_rates(task) and start_hooks(task)):
+    if task.hooks_to_start and not start_hooks(task):
         return True
     if task.engine is None:
         return call_here(task, call)

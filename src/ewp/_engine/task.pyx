@@ -33,6 +33,7 @@ cdef class Task(Job):
     cdef object identity  # stands for it in the keys that it has tried, and keeps nothing alive
     cdef int scopes
     cdef bint had_scope, hooks_to_start, hid_steps
+    cdef bint token_is_used, token_is_from_steps  # by a call; and not first read by one
     # Its call's, until that has returned.
     cdef list inner_strays  # like `stray`, left by a function that its own decorates
     # Guarded by the critical section.
@@ -75,12 +76,14 @@ cdef class Task(Job):
         hook.target = callback
         add_hook(self, hook, False)
 
-    def delegate(self, future not None):
+    def delegate(self, future):
         """Until these steps end, `future` stands for the job's call, which is made elsewhere.
 
         Once it is running, so is the job. If it outlasts the steps, it is cancelled or, failing
         that, treated as a call that has timed out.
         """
+        if not isinstance(future, stdlib_future):
+            raise TypeError(f"future must be a concurrent.futures.Future, not {future!r}")
         delegate(self, future)
 
     def report(self, BaseException error not None):
@@ -113,13 +116,32 @@ cdef class Task(Job):
     cdef CancelToken new_token(self):
         cdef CancelToken token = CancelToken()
         token.clock = self.clock
-        cdef Task task = self
-        while task is not None:
-            token.deadline = min(token.deadline, earliest_limit(task))
-            task = task.caller
+        token.deadline = self.time_limit()
+        if self.stepper == role():
+            self.token_is_from_steps = True
         if self.engine is None:
             link_to_outer(self)
         return token
+
+    cdef int64_t time_limit(self) except -1:
+        cdef int64_t when = earliest_limit(self)
+        return when if self.caller is None else min(when, self.caller.time_limit())
+
+    cdef void renew_token(self) noexcept:
+        """A token belongs to its call's limits. One that steps may hand on lasts until it fires."""
+        self.token_is_used = False
+        with cython.critical_section(self):
+            spent = self.own_token  # outlives the critical section
+            if self.timed_out or not self.token_is_from_steps:
+                self.own_token, self.timed_out, self.token_is_from_steps = None, False, False
+        del spent
+
+    cdef inline int date_token(self) except -1:
+        """It may have been made before the limits of the coming call were set."""
+        token = self.own_token if self.had_scope else None
+        if token is not None:
+            (<CancelToken>token).deadline = self.time_limit()
+        return 0
 
     cdef int signal(self) except -1:
         Job.signal(self)
@@ -200,7 +222,8 @@ cdef class Task(Job):
                 role().task = outer
                 finish_task(self, need == TO_ABORT)
                 role().task = <PyObject*>self
-            leave_context(context)
+            if need != NO_MORE:
+                leave_context(context)
             if worker is None and (need == TO_WAIT or need == A_WORKER):
                 give_away_task(self)
             if need == TO_WAIT:
@@ -304,31 +327,38 @@ cdef class Task(Job):
         """Needs the critical section."""
         if self.alarmed or self.interrupted:
             return False
-        if self.had_scope:  # a token belongs to the limits that its call was under
-            self.own_token, self.timed_out = None, False
-        self.started = True
+        self.started = self.token_is_used = True
         self.step = None
         return True
 
     cdef bint call_on(self, Worker worker, Call call) except -1:
         """False if the task was taken from this worker meanwhile."""
-        spent_token = self.own_token  # outlives the critical section
+        self.date_token()
+        # If the call times out, the steps go on in their context, on another thread.
+        context = own = self.context
+        if self.scopes and context is not None:
+            own = checked(context_with(variables_in(<PyObject*>context)[0]))
+            switch_context(context, own)
         with cython.critical_section(self):
-            if not self.may_begin_call():
-                return True
-            self.phase, self.worker = CALLING, worker
-        del spent_token
+            begins = self.may_begin_call()
+            if begins:
+                self.phase, self.worker = CALLING, worker
+        if not begins:
+            switch_context(own, context)
+            return True
         if self.resource is not worker.resource:
             self.resource = worker.resource
         cdef PyObject* result = make_call(self, call)
         late_error = None if result else caught()
         if worker.hub.attention.get() & FORKED:
+            leave_context(own)
             return False
         with cython.critical_section(self):
             kept = self.worker is worker
             if kept:
                 self.phase, self.worker = STEPPING, None
         if kept:
+            switch_context(own, context)
             if result:
                 take_result(self, result)
             else:
@@ -336,6 +366,7 @@ cdef class Task(Job):
             adopt_inner_strays(self)
             return True
         Py_XDECREF(result)
+        leave_context(own)
         return_late(self, worker)
         return False
 
@@ -383,6 +414,17 @@ cdef inline void leave_task(PyObject* outer) noexcept:
 cdef inline void leave_context(object context) noexcept:
     if context is not None:
         PyContext_Exit(<PyObject*>context)
+
+
+cdef inline void switch_context(object source, object target) noexcept:
+    """The variables come along."""
+    cdef PyObject* former
+    if source is not target:
+        PyContext_Exit(<PyObject*>source)
+        former = variables_in(<PyObject*>target)[0]
+        variables_in(<PyObject*>target)[0] = retained(variables_in(<PyObject*>source)[0])
+        PyContext_Enter(<PyObject*>target)
+        Py_XDECREF(former)
 
 
 cdef void run_task(Worker worker, Frame* frame) noexcept:

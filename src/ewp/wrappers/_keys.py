@@ -70,6 +70,7 @@ def unique(
             if (yield from claim.attempt()):
                 value = yield claim.guarded(call)
                 claim.keep(seconds - place.age)
+                place.keep(seconds)  # so that the job's own retry is known
                 return value
         raise Duplicate(f"{call.name} already has a job with this key")
 
