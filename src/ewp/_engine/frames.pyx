@@ -32,14 +32,6 @@ cdef inline void pop_frame(Worker worker, Frame* frame) noexcept:
     worker.guard.release()
 
 
-cdef void drop_scratch(Worker worker) noexcept:
-    cdef PyObject* scratch = worker.scratch
-    if scratch:
-        worker.scratch = NULL
-        PyContext_Exit(scratch)
-        Py_XDECREF(scratch)
-
-
 cdef inline PyObject* invoke(Frame* frame, bint bare) noexcept:
     cdef Packed* packed = frame.packed
     if bare:
@@ -50,31 +42,6 @@ cdef inline PyObject* invoke(Frame* frame, bint bare) noexcept:
     if (<Stream>frame.owner).star:
         return PyObject_Call(frame.fn, frame.item, NULL)
     return vectorcall(frame.fn, &frame.item, 1, NULL)
-
-
-cdef inline PyObject* variables_for(Worker worker, Frame* frame, bint bare) noexcept:
-    cdef PyObject* variables = NULL
-    if not bare:
-        variables = frame.packed.variables if frame.packed else (
-            <PyObject*>(<Stream>frame.owner).variables
-        )
-    elif PARALLEL and frame.kind == BORROWED:
-        variables = object_at(&worker.engine.favourite.variables)
-    return variables if variables else no_variables
-
-
-cdef inline PyObject* invoke_isolated(Worker worker, Frame* frame, bint bare) noexcept:
-    """Make the call in its submitter's context. One that is still the same is used again."""
-    if not bare and unlikely(frame.outer != NULL):
-        return invoke(frame, False)  # `run_nested` has seen to it
-    cdef PyObject* variables = variables_for(worker, frame, bare)
-    if unlikely(not worker.scratch or variables_in(worker.scratch)[0] != variables):
-        if not worker.engine.drop_in:
-            drop_scratch(worker)
-            worker.scratch = context_with(variables)
-            if not worker.scratch or PyContext_Enter(worker.scratch):
-                return NULL
-    return invoke(frame, bare)
 
 
 cdef inline void run(Worker worker, Frame* frame, bint bare) noexcept:

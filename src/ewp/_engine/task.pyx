@@ -411,22 +411,6 @@ cdef inline void leave_task(PyObject* outer) noexcept:
     Py_XDECREF(inner)
 
 
-cdef inline void leave_context(object context) noexcept:
-    if context is not None:
-        PyContext_Exit(<PyObject*>context)
-
-
-cdef inline void switch_context(object source, object target) noexcept:
-    """The variables come along."""
-    cdef PyObject* former
-    if source is not target:
-        PyContext_Exit(<PyObject*>source)
-        former = variables_in(<PyObject*>target)[0]
-        variables_in(<PyObject*>target)[0] = retained(variables_in(<PyObject*>source)[0])
-        PyContext_Enter(<PyObject*>target)
-        Py_XDECREF(former)
-
-
 cdef void run_task(Worker worker, Frame* frame) noexcept:
     cdef Task task = task_of(<FutureCore>frame.owner)
     prefetch(<void*>task, TASK_SIZE)
