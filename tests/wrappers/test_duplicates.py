@@ -1,5 +1,6 @@
 """Which job a Duplicate discards, and which it fails."""
 
+import contextlib
 import functools
 
 import pytest
@@ -156,3 +157,17 @@ def test_stacked_uniques_run_their_job_and_keep_the_longer_window(call, windows)
     assert call(fn, 1) == 1
     with pytest.raises(Duplicate):
         call(fn, 2)
+
+
+def test_calls_that_a_decorator_repeats_are_duplicates(call):
+    sent = []
+    send = unique(identity, window=60, locker=ewp.MemoryLocker())(sent.append)
+
+    @functools.wraps(send)
+    def send_each(items):
+        for item in items:
+            with contextlib.suppress(Duplicate):
+                send(item)
+
+    call(retry()(send_each), "aab")
+    assert sent == ["a", "b"]

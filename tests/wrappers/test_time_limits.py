@@ -218,3 +218,18 @@ def test_a_direct_call_inside_a_job_stops_with_it(timed_pool, clock):
     assert isinstance(future.exception(PATIENCE), JobTimeout)
     assert seen.result(PATIENCE)
     assert clock.pending == 0
+
+
+def test_an_attempt_that_timed_out_in_a_wait_leaves_the_next_a_live_token(
+    timed_pool, clock, settle
+):
+    locker = ewp.MemoryLocker()
+    keyed = ewp.no_overlap("key", locker=locker)(lambda: ewp.current_job().token.remaining)
+    lease = locker.try_acquire(("no_overlap", "key"))
+    future = timed_pool.submit(ewp.retry(backoff=10)(ewp.timeout(5)(keyed)))
+    settle(timed_pool, 1)
+    clock.advance(5)
+    eventually(lambda: clock.pending)
+    lease.release()
+    clock.advance(10)
+    assert future.result(PATIENCE) == 5

@@ -455,6 +455,7 @@ def test_steps_keep_their_context_when_a_call_times_out(timed_pool, clock, stuck
 @pytest.mark.parametrize("order", [1, -1], ids=["timeout outside", "timeout inside"])
 def test_a_token_that_steps_hand_on_fires(timed_pool, clock, stuck, order, stop):
     def with_token(job, call):
+        yield ewp.Call(lambda: ewp.current_job().token)
         return (yield ewp.Call(call.fn, job.token))
 
     def fn(token):

@@ -184,7 +184,11 @@ cdef class Job(Call):
                 fired = self.interrupted or self.timed_out
             if fired:
                 token.fire()
+        self.note_reader()
         return token
+
+    cdef void note_reader(self) noexcept:
+        pass
 
     cdef CancelToken new_token(self):
         return CancelToken()

@@ -18,7 +18,8 @@ cdef class KeyLine:
     cdef Py_hash_t code  # its hash
     cdef KeyLine twin  # the next with the same hash
     cdef Py_ssize_t holders
-    cdef object taker  # that of its first place
+    cdef object taker  # the identity of the job that opened it, if that did not mean to wait
+    cdef Py_ssize_t attempt  # at which that job last got it
     cdef Place first, last  # the waiters
     cdef Place lingering  # the latest
 
@@ -35,7 +36,6 @@ cdef class Place(Hook):
     cdef int64_t started, span
     cdef bint lapses
     cdef KeyLine former_line  # while it has been given back: see rates.pyx
-    cdef object taker  # the identity of the job that tried for it, if one did
     # Guarded by the table's critical section.
     cdef Standing standing
     cdef KeyLine line
@@ -118,15 +118,13 @@ cdef class KeyTable:
     def take(self, Task job not None, key, Py_ssize_t limit=1):
         """A place for the job, which must yield its `turn` if it has one."""
         cdef Place place = self.new_place(job, limit)
-        self.enter(place, key, job)
+        self.enter(place, key, job, True)
         return place
 
     def try_take(self, Task job, key):
         """A place that holds the key, or None if another job does. With no job, release it."""
         cdef Place place = self.new_place(job, 1)
-        if job is not None:
-            place.taker = identity_of(job)
-        return place if self.enter(place, key, None) else None
+        return place if self.enter(place, key, job, False) else None
 
     cdef Place new_place(self, Task job, Py_ssize_t limit):
         cdef Place place = Place.__new__(Place)
@@ -137,9 +135,11 @@ cdef class KeyTable:
             add_hook(job, place, True)
         return place
 
-    cdef bint enter(self, Place place, object key, Task waiter) except -1:
+    cdef bint enter(self, Place place, object key, Task job, bint waits) except -1:
+        cdef Task taker = None if waits or job is None else whole_job(job)
         cdef KeyLine head, line
         cdef Place stale
+        cdef bint is_its_own
         cdef FutureCore turn = None
         cdef Py_hash_t code = hash(key)
         self.forget_parent()
@@ -149,20 +149,26 @@ cdef class KeyTable:
             with cython.critical_section(self):
                 head = self.newest_line(code)
                 if head is None:
-                    return self.open_line(place, key, code)
+                    return self.open_line(place, key, code, taker)
             line = self.find(head, key)
             if line is None:
                 with cython.critical_section(self):
                     if self.newest_line(code) is head:  # or else this very key may have come
-                        return self.open_line(place, key, code)
+                        return self.open_line(place, key, code, taker)
                 continue
-            if waiter is not None and holds(waiter, line, place.limit):
+            if waits and holds(job, line, place.limit):
                 place.nested = True
                 return True
+            # A job is no duplicate of its own outer wrapper, or of its own earlier attempt.
+            is_its_own = taker is not None and line.taker is taker.identity and (
+                line.attempt != taker.attempt or holds(job, line, place.limit)
+            )
             await_unlocked(<PyObject*>self)
             with cython.critical_section(self):
                 in_table = line.holders > 0
-                place.nested = in_table and place.taker is not None and line.taker is place.taker
+                place.nested = in_table and is_its_own
+                if place.nested:
+                    line.attempt = taker.attempt
                 if place.nested or (in_table and line.first is None and line.holders < place.limit):
                     line.holders += 1
                     place.line, place.standing = line, HOLDING
@@ -173,7 +179,7 @@ cdef class KeyTable:
                 stale = line.lingering
             if not in_table:  # out here, as Cython leaks the object on a jump out of its section
                 continue
-            if waiter is not None:
+            if waits:
                 turn = new_future(None)
                 turn.state.set(PENDING | A_TURN)
             elif stale is not None and (
@@ -198,10 +204,11 @@ cdef class KeyTable:
         cdef void* line = index_get(&self.lines, code)
         return <KeyLine>line if line else None
 
-    cdef bint open_line(self, Place place, object key, Py_hash_t code) except -1:
+    cdef bint open_line(self, Place place, object key, Py_hash_t code, Task taker) except -1:
         cdef KeyLine line = KeyLine.__new__(KeyLine)
         line.key, line.code, line.twin, line.holders = key, code, self.newest_line(code), 1
-        line.taker = place.taker
+        if taker is not None:
+            line.taker, line.attempt = taker.identity, taker.attempt
         if not index_put(&self.lines, code, <void*>line):
             raise MemoryError
         Py_XINCREF(<PyObject*>line)
@@ -299,13 +306,13 @@ cdef inline FutureCore next_turn(KeyLine line):
     return heir.turn
 
 
-cdef object identity_of(Task task):
-    """A direct call that a plain decorator makes is a part of the decorator's job."""
+cdef Task whole_job(Task task):
+    """With an identity. A direct call that a plain decorator makes is a part of its job."""
     if task.from_call and role().callee and decorates(<object>role().callee, task, None):
         task = task.caller
     if task.identity is None:
         task.identity = object()
-    return task.identity
+    return task
 
 
 cdef bint holds(Task task, KeyLine line, Py_ssize_t limit) except -1:

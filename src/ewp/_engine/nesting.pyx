@@ -150,7 +150,9 @@ cdef void stall(Worker worker) noexcept:
 cdef void promote_key_holders(Engine engine) noexcept:
     """Or each job ahead of them would get a thread lent, only to stall in turn."""
     cdef Hub* hub = &engine.hub
-    if not hub.urgent.get() or hub.awaited.get() or hub.held_up.get() < worker_limit(hub):
+    cdef int64_t lent = hub.held_up.get() - worker_limit(hub)
+    # Only each time that the stalled ones double, as this reads every task and passes priorities.
+    if lent <= 0 or lent & (lent - 1) or not hub.urgent.get() or hub.awaited.get():
         return
     try:
         for task in listed_tasks(&engine.tasks):

@@ -39,7 +39,7 @@ cdef bint regain_rates(Task task) except -1:
             give_back(place)  # an inner step has given up on the wait
         if place.former_line is not None:
             key, place.former_line = place.former_line.key, None
-            place.table.enter(place, key, task)
+            place.table.enter(place, key, task, True)
             if place.turn is not None:
                 wait_for(task, place.turn)
                 return False

@@ -151,7 +151,7 @@ cdef bint take_call(Task task, Worker worker, bint may_call, Need* need) except 
             wait_for(task, task.stray)
             return True
         task.stray = None
-    if task.had_scope and task.token_is_used:
+    if task.had_scope and (task.token_is_used or task.timed_out):
         task.renew_token()
     cdef Wrapped wrapped = wrapped_in(<PyObject*>call.fn)
     if not may_call and not (wrapped is not None and wrapped.at_submit):

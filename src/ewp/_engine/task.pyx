@@ -33,7 +33,8 @@ cdef class Task(Job):
     cdef object identity  # stands for it in the keys that it has tried, and keeps nothing alive
     cdef int scopes
     cdef bint had_scope, hooks_to_start, hid_steps
-    cdef bint token_is_used, token_is_from_steps  # by a call; and not first read by one
+    cdef bint token_is_used  # a call has had it
+    cdef bint token_is_from_steps  # they have read it
     # Its call's, until that has returned.
     cdef list inner_strays  # like `stray`, left by a function that its own decorates
     # Guarded by the critical section.
@@ -117,11 +118,13 @@ cdef class Task(Job):
         cdef CancelToken token = CancelToken()
         token.clock = self.clock
         token.deadline = self.time_limit()
-        if self.stepper == role():
-            self.token_is_from_steps = True
         if self.engine is None:
             link_to_outer(self)
         return token
+
+    cdef void note_reader(self) noexcept:
+        if self.stepper == role():
+            self.token_is_from_steps = True
 
     cdef int64_t time_limit(self) except -1:
         cdef int64_t when = earliest_limit(self)
