@@ -133,9 +133,10 @@ cdef void end_job(Ending ending) noexcept nogil:
 
 cdef Job* take(Lock* guard, int turn) noexcept nogil:
     cdef Job* job = NULL
+    cdef int unused
     guard.acquire()
     while not hub.attention.get() & ~EXCESS:
-        job = <Job*>pop_fairly(&hub, turn)
+        job = <Job*>pop_fairly(&hub, turn, &unused)
         if not job or job.claimed.swap_if(0, 1):
             break
         job = NULL

@@ -470,6 +470,7 @@ def test_a_token_that_steps_hand_on_fires(timed_pool, clock, stuck, order, stop)
     assert tokens[0].remaining == 5
     clock.advance(5) if stop == "timeout" else future.interrupt()
     assert tokens[0].wait(PATIENCE)
+    assert stop == "interrupt" or isinstance(future.exception(PATIENCE), ewp.JobTimeout)
 
 
 def test_only_a_future_can_stand_for_a_call(call):
