@@ -31,6 +31,7 @@ cdef class Task(Job):
     cdef object stray  # a future for a call that has timed out and is still running
     cdef object variables, context
     cdef object identity  # stands for it in the keys that it has tried, and keeps nothing alive
+    cdef dict windows
     cdef int scopes
     cdef bint had_scope, hooks_to_start, hid_steps
     cdef bint token_is_used  # a call has had it
@@ -97,6 +98,14 @@ cdef class Task(Job):
             callback()
         else:
             after_stray(self, callback)
+
+    @property
+    def _windows(self):
+        """Where `unique` notes those that the job has begun at a shared locker."""
+        cdef Task task = whole_job(self)
+        if task.windows is None:
+            task.windows = {}
+        return task.windows
 
     def _is_discarded_by(self, error):
         return is_discarded_by(self, error)

@@ -66,12 +66,16 @@ def unique(
             place.keep(seconds)
             return value
         if place is not None and remote is not None:
-            claim = Claim(job, remote, name)
+            claim, attempt = Claim(job, remote, name), job.attempt
             if (yield from claim.attempt()):
                 value = yield claim.guarded(call)
-                claim.keep(seconds - place.age)
-                place.keep(seconds)  # so that the job's own retry is known
+                claim.keep(left := seconds - place.age)
+                job._windows[name] = attempt, job.clock.now() + left
                 return value
+            earlier, end = job._windows.get(name, (attempt, 0.0))
+            if earlier != attempt and job.clock.now() < end:  # the window is this job's own
+                job._windows[name] = attempt, end
+                return (yield call)
         raise Duplicate(f"{call.name} already has a job with this key")
 
     return decorator(steps, at_submit=True)
