@@ -379,25 +379,64 @@ def test_asyncio_wait_takes_futures(run, pool, gate):
         assert await asyncio.wait([held]) == ({held}, set())
 
 
-def test_ctrl_c_among_a_batch_of_outcomes_strands_none_of_the_others(pool, monkeypatch):
+def test_ctrl_c_among_a_batch_of_outcomes_strands_none_of_the_others(pool):
+    async def client(number):
+        if await pool.run(identity, number) in (1, 2):
+            raise KeyboardInterrupt
+        return number
+
+    pool.resize(max_workers=1)
     pool.pause()
     with closing(asyncio.new_event_loop()) as loop:
-        tasks = [loop.create_task(pool.run(identity, number)) for number in range(5)]
+        tasks = [loop.create_task(client(number)) for number in range(5)]
         for _ in range(3):
             loop.run_until_complete(asyncio.sleep(0))
         pool.resume()
         assert pool.join(PATIENCE)
+        everything = asyncio.gather(*tasks, return_exceptions=True)
+        for _ in range(2):
+            with pytest.raises(KeyboardInterrupt):
+                loop.run_until_complete(everything)
+        outcomes = loop.run_until_complete(asyncio.wait_for(everything, PATIENCE))
+    assert [outcomes[0], *outcomes[3:]] == [0, 3, 4]
 
-        def interrupt(waiter):
-            monkeypatch.undo()
-            waiter.wake()
-            raise KeyboardInterrupt
 
-        monkeypatch.setattr("ewp._asyncio._Waiter.wake", interrupt)
-        everything = asyncio.gather(*tasks)
-        with pytest.raises(KeyboardInterrupt):
-            loop.run_until_complete(everything)
-        assert loop.run_until_complete(asyncio.wait_for(everything, PATIENCE)) == list(range(5))
+def test_tasks_that_go_on_together_keep_their_own_context(run, pool):
+    async def client(number):
+        variable.set(number)
+        await pool.run(noop)
+        return variable.get(), asyncio.current_task()
+
+    @run
+    async def main():
+        pool.pause()
+        tasks = [await started(client(number)) for number in range(5)]
+        pool.resume()
+        assert pool.join(PATIENCE)
+        assert await asyncio.gather(*tasks) == list(enumerate(tasks))
+
+
+def test_the_debug_mode_names_a_task_that_is_slow_after_its_job(pool, gate, caplog):
+    async def main():
+        loop = asyncio.get_running_loop()
+        task = asyncio.create_task(pool.run(gate.wait, PATIENCE), name="the slow one")
+        await asyncio.sleep(0)
+        loop.slow_callback_duration = 0
+        gate.set()
+        await task
+
+    asyncio.run(main(), debug=True)
+    assert any("Executing <Task finished name='the slow one'" in text for text in caplog.messages)
+
+
+def test_the_message_of_a_cancellation_reaches_the_task(run, pool):
+    @run
+    async def main():
+        pool.pause()
+        task = await started(pool.run(noop))
+        task.cancel("enough")
+        with pytest.raises(asyncio.CancelledError, match="enough"):
+            await task
 
 
 @pytest.mark.parametrize("capacity", [3, 100])

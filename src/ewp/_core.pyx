@@ -16,6 +16,7 @@ import os
 import sys
 import threading
 import weakref
+from collections import deque
 from concurrent.futures import CancelledError
 from concurrent.futures import _base as stdlib
 from functools import partial
@@ -42,6 +43,7 @@ include "_engine/calls.pyx"
 include "_engine/failure.pyx"
 include "_engine/future.pyx"
 include "_engine/watchers.pyx"
+include "_engine/awaiting.pyx"
 include "_engine/threads.pyx"
 include "_engine/clock.pyx"
 include "_engine/token.pyx"

@@ -132,11 +132,6 @@ cdef class FutureCore:
         return (phase_of(self) & DONE != 0 and is_failure(self.outcome)
                 and not (<Failure>self.outcome).discarded)
 
-    def _linger(self):
-        """Give a job that may be tiny a few microseconds, if that has been paying off."""
-        if self.home is not None and not phase_of(self) & DONE:
-            spin_detached(&self.home.loop_patience, is_done, <void*>self, 0)
-
     # What the stdlib's wait(), as_completed(), repr() and asyncio read.
 
     @property
@@ -185,7 +180,7 @@ class Future(FutureCore, stdlib.Future):
     _stray = None  # a future for a call of its job that has outlasted a time limit
 
     def __await__(self):
-        return asyncio_part().outcome_of(self).__await__()
+        return Waiter(self).__await__()
 
     def __setattr__(self, name, value):
         track(self)

@@ -123,8 +123,8 @@ cdef int pass_on_promotion(Task task) except -1:
 
 
 cdef bint has_running_loop() except -1:
-    running_loop = getattr(sys.modules.get("asyncio.events"), "_get_running_loop", None)
-    return running_loop is not None and running_loop() is not None
+    current = getattr(sys.modules.get("asyncio.events"), "_get_running_loop", None)
+    return current is not None and current() is not None
 
 
 cdef inline void hold_up(Worker worker) noexcept:

@@ -33,7 +33,7 @@ cdef object bag_without(object bag, object item):
 @cython.internal
 @cython.no_gc
 cdef class Watch:
-    cdef object waiters  # a bag of Bells and of the stdlib's waiters
+    cdef object waiters  # a bag of Bells, Waiters and the stdlib's waiters
     cdef unsigned long holder  # the thread that holds `_condition`, or 0
     cdef int depth
     cdef int64_t seen  # the phase when the hold began
@@ -76,16 +76,20 @@ cdef int remove_waiter(FutureCore future, object waiter) except -1:
     return 0
 
 
-cdef object asyncio_module = None
+cdef bint watch_as_waiter(FutureCore future, object waiter) except -1:
+    """For a wait that the pool does not make itself. False if the future is done already."""
+    if phase_of(future) & DONE or not add_waiter(future, waiter):
+        return False
+    cdef Worker worker = waiting_worker(future.home)
+    if worker is not None:
+        promote(worker.engine, future, worker.children_lane)
+        stall_for(worker, waiter, future)
+    return True
 
 
-cpdef object asyncio_part():
-    """`ewp._asyncio`, on first use: asyncio is slow to import, and an import statement is too."""
-    global asyncio_module
-    if asyncio_module is None:
-        from ewp import _asyncio
-        asyncio_module = _asyncio
-    return asyncio_module
+cdef inline int leave_as_waiter(FutureCore future, object waiter) except -1:
+    remove_waiter(future, waiter)
+    return end_stall_for(waiter, future)
 
 
 cdef inline bint is_from(object callback, str module) except -1:
@@ -120,6 +124,9 @@ cdef void tell(FutureCore future, object watcher, bint is_callback) noexcept:
             return
         if not is_callback:
             end_stall_for(watcher, future)
+        if type(watcher) is Waiter:
+            (<Waiter>watcher).inbox.post(watcher)
+            return
         Py_EnterRecursiveCall(" in a done-callback")
         try:
             if is_callback:
@@ -224,20 +231,12 @@ cdef class Peephole:
         self.release()
 
     def append(self, waiter):
-        cdef FutureCore future = self.future
-        if phase_seen(future) & DONE:
-            return
-        cdef Worker worker = waiting_worker(future.home)
-        if not add_waiter(future, waiter):
-            tell(future, waiter, False)
+        if not phase_seen(self.future) & DONE and not watch_as_waiter(self.future, waiter):
+            tell(self.future, waiter, False)
             raise_deferred()
-        elif worker is not None:
-            promote(worker.engine, future, worker.children_lane)
-            stall_for(worker, waiter, future)
 
     def remove(self, waiter):
-        remove_waiter(self.future, waiter)
-        end_stall_for(waiter, self.future)
+        leave_as_waiter(self.future, waiter)
 
 
 cdef inline Peephole peephole(FutureCore future):
