@@ -1,20 +1,30 @@
 # The deeper checks, for Linux. `model` needs the program spin; the others need only g++.
 
-.PHONY: model tsan asan coverage
+.PHONY: instrumented model tsan asan coverage
 
 PYTEST := $(BIN)/python -m pytest
 SUITE_NEEDS := $(VENV)/has-checks $(TEST_GROUPS:%=$(VENV)/has-%)
 # Most tests wait more than they compute.
 SUITE := --numprocesses=4 $(ARGS)
 
-# $(call instrument,flags) makes a copy of the package in build/<target>, with a core of its own.
-define instrument
-	rm -rf build/$@ && mkdir -p build/$@
-	cp -Rs $(CURDIR)/src/ewp build/$@ && rm -f build/$@/ewp/*.so
-	cd src && $(abspath $(BIN))/cython --cplus --line-directives ewp/_core.pyx -o ../build/$@/core.cpp
-	cd src && g++ -std=c++17 -fwrapv -fPIC -shared $(1) -Iewp/_engine \
+build/lines.cpp: $(CORE) | $(VENV)/has-checks
+	mkdir -p $(@D)
+	cd src && $(abspath $(BIN))/cython --cplus --line-directives ewp/_core.pyx -o ../$@
+
+build/asan/core.so: INSTRUMENTS = -g1 $(SANITIZERS)
+build/coverage/core.so: INSTRUMENTS = --coverage
+build/%/core.so: build/lines.cpp
+	mkdir -p $(@D)
+	cd src && g++ -std=c++17 -fwrapv -fPIC -shared -O0 $(INSTRUMENTS) -Iewp/_engine \
 		-I"$$($(abspath $(BIN))/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
-		../build/$@/core.cpp -o ../build/$@/ewp/_core.so
+		../$< -o ../$@
+
+instrumented: build/asan/core.so build/coverage/core.so
+
+# A copy of the package in build/<target>, with that core, and without the last run's findings.
+define stage_instrumented
+	cd build/$@ && rm -rf ewp report.* python* *.gcda && cp -Rs $(CURDIR)/src/ewp .
+	cd build/$@ && rm -f ewp/*.so && ln -s ../core.so ewp/_core.so
 endef
 
 model: $(VENV)/has-checks
@@ -30,8 +40,8 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 # sanitizer's allocator while it is locked; and measures and caps of memory, which it distorts.
 UNSANITIZED := --ignore=tests/observing -k "not fork and not memory"
 REPORTS := $(CURDIR)/build/asan/report
-asan: $(SUITE_NEEDS)
-	$(call instrument,-O0 -g1 $(SANITIZERS))
+asan: $(SUITE_NEEDS) build/asan/core.so
+	$(stage_instrumented)
 	PYTHONPATH=$(CURDIR)/build/asan PYTHONMALLOC=malloc \
 		LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:log_path=$(REPORTS) \
@@ -45,8 +55,8 @@ CYTHON_LINES := --root src --gcov-object-directory src --filter 'src/ewp/.*\.pyx
 	--include-internal-functions --gcov-ignore-errors=source_not_found
 coverage: export COVERAGE_RCFILE := $(CURDIR)/tests/coverage.ini
 coverage: export COVERAGE_FILE := $(CURDIR)/build/coverage/python
-coverage: $(SUITE_NEEDS)
-	$(call instrument,-O0 --coverage)
+coverage: $(SUITE_NEEDS) build/coverage/core.so
+	$(stage_instrumented)
 	PYTHONPATH=$(CURDIR)/build/coverage $(COVERAGE) run -m pytest $(SUITE)
 	$(COVERAGE) combine --quiet
 	$(BIN)/gcovr $(CYTHON_LINES) --fail-under-line 90 build/coverage; status=$$?; \
