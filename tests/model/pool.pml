@@ -8,7 +8,7 @@
  * Switches: TIMEOUTS, HAND_OFFS, SPRINTS, MISSES, FAILING_STARTS, DROP_IN, CLOSE, PAUSE,
  * NEW_CEILING and GIL.
  *
- * Left out: streams and keys (`urgent`), callbacks (`lingering`), retries, cancelling and `tidy`.
+ * Left out: streams, keys, `urgent`, callbacks (`lingering`), retries, cancelling and `tidy`.
  * The lanes for promoted jobs are one, and the bench is a thread that starts.
  */
 

@@ -136,7 +136,7 @@ class OwnLocker(ewp.MemoryLocker):
     """The wrappers ask it as they would a shared one."""
 
 
-@pytest.mark.parametrize("outside", [identity, decorated])
+@pytest.mark.parametrize("outside", [identity, decorated, retry(on=ConnectionError)])
 @pytest.mark.parametrize("kind", [ewp.MemoryLocker, OwnLocker])
 def test_a_retry_is_no_duplicate_of_its_first_attempt(timed_pool, scripted, kind, outside):
     def call(fn):

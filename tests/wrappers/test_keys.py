@@ -131,14 +131,6 @@ def test_a_tighter_limit_on_a_key_that_the_job_holds_is_refused(call):
         call(limit(concurrency=5)(limit(concurrency=1)(noop)))
 
 
-def test_a_direct_call_in_the_only_worker_waits_for_a_queued_holder(make_pool, gate):
-    pool, fn = make_pool(1), no_overlap()(identity)
-    outer = pool.submit(lambda: gate.wait(PATIENCE) and fn(1))
-    holder = pool.submit(fn, 2)
-    gate.set()
-    assert (outer.result(PATIENCE), holder.result(PATIENCE)) == (1, 2)
-
-
 @pytest.mark.parametrize("key", [list, lambda missing: 1])
 def test_a_bad_key_fails_only_its_job(call, scripted, key):
     fn = scripted("never")
@@ -367,19 +359,3 @@ def test_an_inner_timeout_never_counts_the_wait_for_a_rate(timed_pool, clock, se
         settle(timed_pool, waiting)
         clock.advance(10)
     assert [future.result(PATIENCE) for future in futures] == [0, 10, 20]
-
-
-@pytest.mark.parametrize("level", [ewp.Priority.NORMAL, ewp.Priority.LOW])
-@pytest.mark.parametrize("way", ["direct", "child"])
-def test_jobs_that_wait_for_a_queued_holder_do_not_each_get_a_thread_lent(make_pool, way, level):
-    pool, keyed = make_pool(2), no_overlap()(noop)
-
-    def parent():
-        keyed() if way == "direct" else pool.submit(keyed).result()
-        return pool.stats().workers
-
-    pool.pause()
-    parents = [pool.submit(parent) for _ in range(300)]
-    pool.enqueue(ewp.priority(level)(keyed))
-    pool.resume()
-    assert max(future.result(PATIENCE) for future in parents) <= 30

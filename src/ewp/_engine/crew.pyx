@@ -39,7 +39,7 @@ cdef struct Hub:
     Word abandoned  # workers in a call that has timed out
     Word stalled  # waits of workers for a job of this pool
     Word held_up  # workers that are stalled, abandoned or both
-    Word urgent  # other reasons to think that a stalled worker depends on a queued job
+    Word urgent  # waits for a subclass's own futures, which may stand for any queued job
     Word lingering  # workers in the callbacks of a job that has ended
     Word sprinter  # the worker, if any, that gets through the jobs best alone
     Word sprint_pace  # the time per job that is expected of it

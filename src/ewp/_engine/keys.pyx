@@ -19,8 +19,10 @@ cdef class KeyLine:
     cdef KeyLine twin  # the next with the same hash
     cdef Py_ssize_t holders
     cdef object taker  # the identity of the job that opened it, if that did not mean to wait
-    cdef Py_ssize_t attempt  # at which that job last got it
+    cdef Py_ssize_t recoveries  # that job's, when it last got it
+    cdef Place holding  # the newest of the jobs' places that are HOLDING
     cdef Place first, last  # the waiters
+    cdef Py_ssize_t pressing  # how many of those may hold up a worker
     cdef Place lingering  # the latest
 
 
@@ -29,6 +31,7 @@ cdef class Place(Hook):
     """A turn at a key. A job's place is released when the steps that took it end."""
 
     cdef KeyTable table
+    cdef Task task  # until its steps end
     cdef Py_ssize_t limit
     cdef int forks
     cdef readonly FutureCore turn  # done when the key is held; None if it was free
@@ -40,6 +43,7 @@ cdef class Place(Hook):
     cdef Standing standing
     cdef KeyLine line
     cdef Place ahead, behind
+    cdef bint presses
     cdef int64_t until
 
     def __init__(self):
@@ -68,9 +72,13 @@ cdef class Place(Hook):
         return self.release_in(self.span) if self.lapses else 0
 
     cdef int end(self) except -1:
-        if not self.span or self.started == NEVER:
-            return self.release_in(0)
-        return self.release_in(max(self.started + self.span - self.clock.read(), 0))
+        cdef bint is_kept = self.span and self.started != NEVER
+        try:
+            return self.release_in(
+                max(self.started + self.span - self.clock.read(), 0) if is_kept else 0
+            )
+        finally:
+            self.task = None
 
     cdef int fire(self) except -1:
         return self.table.vacate(self, True)
@@ -81,6 +89,7 @@ cdef class Place(Hook):
             with cython.critical_section(self.table):
                 lingers = self.standing == HOLDING
                 if lingers:
+                    leave_holding(self.line, self)
                     self.standing, self.until = LINGERING, min(self.clock.read() + delay, NEVER)
                     earlier, self.line.lingering = self.line.lingering, self
         if not lingers:
@@ -133,6 +142,7 @@ cdef class KeyTable:
         place.clock = real_clock if job is None else job.clock
         if job is not None:
             add_hook(job, place, True)
+            place.task = job
         return place
 
     cdef bint enter(self, Place place, object key, Task job, bint waits) except -1:
@@ -161,17 +171,16 @@ cdef class KeyTable:
                 return True
             # A job is no duplicate of its own outer wrapper, or of its own earlier attempt.
             is_its_own = taker is not None and line.taker is taker.identity and (
-                line.attempt != taker.attempt or holds(job, line, place.limit)
+                line.recoveries != taker.recoveries or holds(job, line, place.limit)
             )
             await_unlocked(<PyObject*>self)
             with cython.critical_section(self):
                 in_table = line.holders > 0
                 place.nested = in_table and is_its_own
                 if place.nested:
-                    line.attempt = taker.attempt
+                    line.recoveries = taker.recoveries
                 if place.nested or (in_table and line.first is None and line.holders < place.limit):
-                    line.holders += 1
-                    place.line, place.standing = line, HOLDING
+                    hold(line, place)
                     return True
                 if in_table and turn is not None:
                     join_line(line, place, turn)
@@ -206,16 +215,16 @@ cdef class KeyTable:
 
     cdef bint open_line(self, Place place, object key, Py_hash_t code, Task taker) except -1:
         cdef KeyLine line = KeyLine.__new__(KeyLine)
-        line.key, line.code, line.twin, line.holders = key, code, self.newest_line(code), 1
+        line.key, line.code, line.twin = key, code, self.newest_line(code)
         if taker is not None:
-            line.taker, line.attempt = taker.identity, taker.attempt
+            line.taker, line.recoveries = taker.identity, taker.recoveries
         if not index_put(&self.lines, code, <void*>line):
             raise MemoryError
         Py_XINCREF(<PyObject*>line)
         if line.twin is not None:
             Py_XDECREF(<PyObject*>line.twin)
         self.size += 1
-        place.line, place.standing = line, HOLDING
+        hold(line, place)
         disown(<PyObject*>line)
         give_away(<PyObject*>key, NULL)
         return True
@@ -237,6 +246,7 @@ cdef class KeyTable:
     cdef int vacate(self, Place place, bint even_lingering) except -1:
         cdef KeyLine line
         cdef FutureCore turn
+        cdef Task needed
         if place.forks != forks:
             return 0
         await_unlocked(<PyObject*>self)
@@ -248,18 +258,24 @@ cdef class KeyTable:
                 leave_line(line, place)
             else:
                 line.holders -= 1
+            if place.standing == HOLDING:
+                leave_holding(line, place)
             if line.lingering is place:
                 line.lingering = None
             place.standing = OUTSIDE
             turn = next_turn(line)
+            needed = line.holding.task if turn is not None and line.pressing else None
             if not line.holders:
                 self.close_line(line)
         # An heir that was cancelled meanwhile still holds the key, and passes it on as it ends.
         while turn is not None:
+            if needed is not None:
+                hasten(needed)
             settle_quietly(turn)
-            turn = None
+            turn = needed = None
             with cython.critical_section(self):
                 turn = next_turn(line)
+                needed = line.holding.task if turn is not None and line.pressing else None
         return 0
 
     cdef int forget_parent(self) except -1:
@@ -293,6 +309,27 @@ cdef inline void leave_line(KeyLine line, Place place) noexcept:
     else:
         place.behind.ahead = place.ahead
     place.ahead = place.behind = None
+    line.pressing -= place.presses
+    place.presses = False
+
+
+cdef inline void hold(KeyLine line, Place place) noexcept:
+    line.holders += 1
+    place.line, place.standing = line, HOLDING
+    if place.task is not None:
+        place.behind, line.holding = line.holding, place
+        if place.behind is not None:
+            place.behind.ahead = place
+
+
+cdef inline void leave_holding(KeyLine line, Place place) noexcept:
+    if place.ahead is not None:
+        place.ahead.behind = place.behind
+    elif line.holding is place:
+        line.holding = place.behind
+    if place.behind is not None:
+        place.behind.ahead = place.ahead
+    place.ahead = place.behind = None
 
 
 cdef inline FutureCore next_turn(KeyLine line):
@@ -301,8 +338,7 @@ cdef inline FutureCore next_turn(KeyLine line):
     if heir is None or line.holders >= heir.limit:
         return None
     leave_line(line, heir)
-    line.holders += 1
-    heir.standing = HOLDING
+    hold(line, heir)
     return heir.turn
 
 

@@ -81,8 +81,10 @@ cdef bint run_child(Worker worker, FutureCore future) except -1:
 
 cdef int promote(Engine engine, FutureCore future, int lane) except -1:
     """Put a child ahead of jobs that might wait as its parent does: now, and after each wait."""
-    if not engine.drop_in:
-        future.state.set_bits(AWAITED)
+    if not engine.drop_in and not future.state.set_bits(AWAITED) & AWAITED:
+        task = task_of(future)
+        if task is not None:
+            hasten_holders(task)
     return promote_to(engine, future, lane)
 
 
@@ -115,7 +117,9 @@ cdef FutureCore job_behind(Task task):
 
 cdef int pass_on_promotion(Task task) except -1:
     """A worker may wait for this task, now or later, and would not see what it waits for."""
-    cdef FutureCore child = job_behind(task)
+    cdef FutureCore child = None if task.engine is None else job_behind(task)
+    if is_needed(task):
+        hasten_holders(task)
     if child is not None and child.home is task.engine.home:
         promote(task.engine, child, INNERMOST_LANE)
         summon_worker(task.engine)
@@ -143,25 +147,8 @@ cdef void stall(Worker worker) noexcept:
     if not worker.engine.drop_in:
         worker.hub.stalled.add(1)
         hold_up(worker)
-        promote_key_holders(worker.engine)
+        plan_patrol(worker.engine)
     summon_quietly(worker.engine)
-
-
-cdef void promote_key_holders(Engine engine) noexcept:
-    """Or each job ahead of them would get a thread lent, only to stall in turn."""
-    cdef Hub* hub = &engine.hub
-    cdef int64_t lent = hub.held_up.get() - worker_limit(hub)
-    # Only each time that the stalled ones double, as this reads every task and passes priorities.
-    if lent <= 0 or lent & (lent - 1) or not hub.urgent.get() or hub.awaited.get():
-        return
-    try:
-        for task in listed_tasks(&engine.tasks):
-            with cython.critical_section(task):
-                future = (<Task>task).future if (<Task>task).is_urgent else None
-            if future is not None:
-                promote_to(engine, future, OUTERMOST_LANE)
-    except MemoryError:
-        pass  # they still get their turn
 
 
 cdef void unstall(Worker worker) noexcept:

@@ -56,8 +56,7 @@ cdef Need advance(Task task, Worker worker) noexcept:
                         arm_scopes(task)
                         if task.hooks_to_start and task.stack:
                             give_back_rates(task)
-                        if task.engine is not None:
-                            pass_on_promotion(task)
+                        pass_on_promotion(task)
                         return TO_WAIT
                 if task.step is not None:
                     if task.interrupted or (task.own_token is not None and task.told_to_stop()):
@@ -108,10 +107,13 @@ cdef int resume_innermost(Task task) except -1:
 
 
 cdef int throw_into(Task task, object generator) except -2:
+    cdef Task whole
     thrown, task.error = task.error, None
     cdef PyObject* result = PyObject_CallMethodOneArg(generator, "throw", thrown)
     if result:
         task.step = checked(result)
+        whole = whole_job(task)
+        whole.recoveries += 1
         return PYGEN_NEXT
     error = caught()
     if type(error) is StopIteration and error is not thrown:

@@ -32,6 +32,7 @@ cdef class Task(Job):
     cdef object variables, context
     cdef object identity  # stands for it in the keys that it has tried, and keeps nothing alive
     cdef dict windows
+    cdef Py_ssize_t recoveries  # errors after which its steps have gone on, as in a retry
     cdef int scopes
     cdef bint had_scope, hooks_to_start, hid_steps
     cdef bint token_is_used  # a call has had it
@@ -45,12 +46,12 @@ cdef class Task(Job):
     cdef bint woken  # while it was not yet waiting
     cdef bint alarmed  # a scope has expired, and the steps have not heard
     cdef bint doomed  # cancelled while a thread that is no worker owned it
-    cdef bint is_urgent  # counted in `Hub.urgent`
     cdef bint left_entry  # withdrawn while it was in a lane
     cdef Worker worker  # while CALLING
     cdef object delegated  # the future of a call that is made elsewhere
     # Direct calls.
     cdef Bell bell
+    cdef Word holds_needed_key
     cdef Job outer  # until this call has been linked to its token
     cdef Task caller
     cdef bint from_call  # made by its caller's function, and not by its steps
@@ -77,6 +78,8 @@ cdef class Task(Job):
         cdef Hook hook = ExitHook.__new__(ExitHook)
         hook.target = callback
         add_hook(self, hook, False)
+        if self.engine is not None and self.engine.has_locks.swap_if(0, 1):
+            plan_patrol(self.engine)
 
     def delegate(self, future):
         """Until these steps end, `future` stands for the job's call, which is made elsewhere.
@@ -106,6 +109,10 @@ cdef class Task(Job):
         if task.windows is None:
             task.windows = {}
         return task.windows
+
+    @property
+    def _recoveries(self):
+        return whole_job(self).recoveries
 
     def _is_discarded_by(self, error):
         return is_discarded_by(self, error)
@@ -181,9 +188,6 @@ cdef class Task(Job):
             hub.counts.taken.add(-1 if seat == IN_LANE else 1)
         if self.seat == ASIDE:
             hub.counts.waiting.add(-1)
-        if self.is_urgent:
-            self.is_urgent = False
-            hub.urgent.add(-1)
         self.seat = seat
         offer_room(hub)
 
@@ -302,9 +306,6 @@ cdef class Task(Job):
             self.step, self.error = None, out_of_memory.error
             return False
         self.phase = QUEUED
-        if self.stack:  # it may hold a key
-            self.is_urgent = True
-            self.engine.hub.urgent.add(1)
         return True
 
     cdef int wake(self) except -1:

@@ -66,15 +66,15 @@ def unique(
             place.keep(seconds)
             return value
         if place is not None and remote is not None:
-            claim, attempt = Claim(job, remote, name), job.attempt
+            claim, recoveries = Claim(job, remote, name), job._recoveries
             if (yield from claim.attempt()):
                 value = yield claim.guarded(call)
                 claim.keep(left := seconds - place.age)
-                job._windows[name] = attempt, job.clock.now() + left
+                job._windows[name] = recoveries, job.clock.now() + left
                 return value
-            earlier, end = job._windows.get(name, (attempt, 0.0))
-            if earlier != attempt and job.clock.now() < end:  # the window is this job's own
-                job._windows[name] = attempt, end
+            earlier, end = job._windows.get(name, (recoveries, 0.0))
+            if earlier != recoveries and job.clock.now() < end:  # the window is this job's own
+                job._windows[name] = recoveries, end
                 return (yield call)
         raise Duplicate(f"{call.name} already has a job with this key")
 
