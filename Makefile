@@ -53,7 +53,7 @@ $(VENV)/has-ewp: $(VENV)/has-pip $(CORE) setup.py pyproject.toml
 
 # fastthreadpool builds on 3.11 only, and does not declare that it needs Cython to do so.
 $(VENV)/has-old-peers: $(VENV)/has-pip
-	$(INSTALL) Cython setuptools
+	$(INSTALL) Cython "setuptools>=70.1"
 	$(INSTALL) --no-build-isolation "fastthreadpool==1.7.0; python_version == '3.11'"
 	touch $@
 
