@@ -149,6 +149,30 @@ def test_a_retry_is_no_duplicate_of_its_first_attempt(timed_pool, scripted, kind
         call(fetch)
 
 
+@pytest.mark.parametrize("kind", [ewp.MemoryLocker, OwnLocker])
+@pytest.mark.parametrize("where", ["inside", "between", "around the second"])
+def test_only_a_retry_around_the_first_call_passes_its_window(call, scripted, kind, where):
+    once, again = unique("key", window=60, locker=kind()), retry(on=OSError, backoff=0)
+    send, flaky = scripted("sent"), scripted(OSError(), None)
+    steps = {
+        "inside": [once(ewp.chain(again(flaky), send)), once(send)],
+        "between": [once(send), again(flaky), once(send)],
+        "around the second": [once(send), again(ewp.chain(flaky, once(send)))],
+    }
+    with pytest.raises(Duplicate):
+        call(ewp.chain(*steps[where]))
+    assert len(send.calls) == 1
+
+
+@pytest.mark.parametrize("kind", [ewp.MemoryLocker, OwnLocker])
+def test_each_retry_passes_the_window_once(call, scripted, kind):
+    send = scripted("sent", OSError(), "sent")
+    once = unique("key", window=60, locker=kind())(send)
+    with pytest.raises(Duplicate):
+        call(retry(backoff=0)(ewp.chain(once, scripted(OSError(), None), once)))
+    assert len(send.calls) == 3
+
+
 @pytest.mark.parametrize("windows", [(60, None), (None, 60)])
 def test_stacked_uniques_run_their_job_and_keep_the_longer_window(call, windows):
     locker = ewp.MemoryLocker()

@@ -104,11 +104,13 @@ def test_the_wait_passes_through_a_thread_that_is_no_worker(make_pool, wait_for)
     outsider.join()
 
 
-def test_a_lease_is_freed_though_its_holder_is_not_known(make_pool):
+@pytest.mark.parametrize("inner", [identity, no_overlap("b")], ids=["queued", "in line"])
+def test_a_lease_is_freed_though_its_holder_is_not_known(make_pool, wait_for, inner):
     pool, server = make_pool(1), ewp.MemoryLocker()
-    child, holder = (no_overlap("a", locker=View(server))(identity) for _ in range(2))
+    ours, theirs = (no_overlap("a", locker=View(server)) for _ in range(2))
     pool.pause()
-    parent = pool.submit(lambda: pool.submit(child, 1).result())
-    pool.enqueue(holder, 2)
+    parent = pool.submit(wait_for, pool, ours(lambda: 1))
+    pool.enqueue(inner(noop))
+    pool.enqueue(theirs(inner(noop)))
     pool.resume()
     assert parent.result(PATIENCE) == 1

@@ -316,13 +316,22 @@ def test_cancelling_closes_the_steps_and_their_future(pool, settle):
         try:
             yield awaited
         finally:
-            events.append("finally")
+            events.append(("finally", job.stopping, job.token.cancelled))
 
     future = pool.submit(wrap(noop, steps))
     settle(pool, 1)
     assert future.cancel()
     assert awaited.cancelled()
-    assert events == ["finally", "exit"]
+    assert events == [("finally", True, True), "exit"]
+
+
+@pytest.mark.parametrize("given", [{}, {"size": 1}])
+def test_steps_can_add_a_keyword(call, given):
+    def steps(job, inner):
+        inner.kwargs["user"] = "u"
+        return (yield inner)
+
+    assert call(wrap(dict, steps), **given) == {**given, "user": "u"}
 
 
 def test_exits_wait_for_every_call_that_is_left_running(timed_pool, clock, gate, stuck):

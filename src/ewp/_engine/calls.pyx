@@ -64,7 +64,7 @@ cdef class Call:
 
     cdef readonly object fn
     cdef readonly tuple args
-    cdef dict keywords  # None if there are none
+    cdef dict keywords  # may be None if there are none
 
     def __init__(self, fn, /, *args, **kwargs):
         if self.args is not None:
@@ -73,7 +73,11 @@ cdef class Call:
 
     @property
     def kwargs(self):
-        return {} if self.keywords is None else self.keywords
+        cdef dict none = {}
+        with cython.critical_section(self):
+            if self.keywords is None:
+                self.keywords = none
+            return self.keywords
 
     @property
     def name(self):

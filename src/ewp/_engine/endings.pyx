@@ -34,6 +34,11 @@ cdef Withdrawal withdraw(Task task, bint doom_aside, bint doom_running) noexcept
 cdef void finish_withdrawal(Task task) noexcept:
     cdef PyObject* before = step_inside(task.engine)
     context = task.enter_context() if task.stack else None
+    try:
+        if task.stack:
+            task.signal()
+    except BaseException as error:
+        task.report_error(error)
     unwind(task, 0)
     leave_context(context)
     notify(part_from_future(task))

@@ -60,7 +60,7 @@ cdef class Engine:
     cdef Py_ssize_t sweep_at  # the size at which those that have are dropped
     cdef object staffing
     cdef Word stale  # about how many entries stand for jobs that are gone
-    cdef Word has_locks, patrols  # see holders.pyx
+    cdef Word has_locks, patrols, pollers  # see holders.pyx
     cdef Patience for_jobs, for_room
     cdef Word turn_began  # when the producer that may spin for room took over
     cdef object __weakref__

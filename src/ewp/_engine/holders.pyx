@@ -60,6 +60,22 @@ cdef bint has_exit_hook(Task task) except -1:
     return any([type(entry) is ExitHook for entry in copy_of_stack(task)])
 
 
+cdef inline void expect_locks(Engine engine) noexcept:
+    if engine.has_locks.swap_if(0, 1):
+        plan_patrol(engine)
+
+
+cdef int poll_stalled(Task task) except -1:
+    """Wait out a nap of a direct call in a job, which may be polling for such a lock."""
+    cdef Engine engine = task.patron.engine
+    engine.pollers.add(1)
+    try:
+        expect_locks(engine)
+        return wait_stalled(task.patron, task.bell, NEVER)
+    finally:
+        engine.pollers.add(-1)
+
+
 cdef void plan_patrol(Engine engine) noexcept:
     if engine.has_locks.get() and engine.hub.stalled.get() and engine.patrols.swap_if(0, 1):
         try:
@@ -75,14 +91,16 @@ def _patrol(Engine engine):
     if engine.hub.held_up.get() < engine.hub.workers.get():
         return
     cdef Task task, suspect = None
-    cdef bint wanted = False, awaited
+    cdef bint wanted = engine.pollers.get() > 0, awaited, is_queued = False
     for task in listed_tasks(&engine.tasks):
         with cython.critical_section(task):
             phase = task.phase
             awaited = phase != ENDED and task.future.state.get() & AWAITED
         if phase == WAITING and awaited and not wanted:
             wanted = has_exit_hook(task)
-        elif phase == QUEUED and not awaited and suspect is None and has_exit_hook(task):
-            suspect = task
+        elif not awaited and phase in (QUEUED, WAITING):
+            if (suspect is None or (phase == QUEUED and not is_queued)) and has_exit_hook(task):
+                suspect, is_queued = task, phase == QUEUED
     if wanted and suspect is not None:
         hasten(suspect)
+        hasten_holders(suspect)

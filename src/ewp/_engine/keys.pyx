@@ -19,7 +19,6 @@ cdef class KeyLine:
     cdef KeyLine twin  # the next with the same hash
     cdef Py_ssize_t holders
     cdef object taker  # the identity of the job that opened it, if that did not mean to wait
-    cdef Py_ssize_t recoveries  # that job's, when it last got it
     cdef Place holding  # the newest of the jobs' places that are HOLDING
     cdef Place first, last  # the waiters
     cdef Py_ssize_t pressing  # how many of those may hold up a worker
@@ -36,6 +35,7 @@ cdef class Place(Hook):
     cdef int forks
     cdef readonly FutureCore turn  # done when the key is held; None if it was free
     cdef readonly bint nested  # the job held the key already
+    cdef readonly bint is_retry  # within a window that the job itself has begun
     cdef int64_t started, span
     cdef bint lapses
     cdef KeyLine former_line  # while it has been given back: see rates.pyx
@@ -57,6 +57,13 @@ cdef class Place(Hook):
     def keep(self, double seconds):
         """When the steps end, hold on until the call started that long ago."""
         self.span = nanoseconds(seconds)
+        if self.span:
+            note_window(self, self.span)
+
+    def note_window(self, double seconds):
+        """As `keep`, where a locker does the holding on."""
+        if seconds:
+            note_window(self, nanoseconds(seconds))
 
     def lapse(self, double seconds):
         """Hold the key until the call started that long ago, whether or not it has ended."""
@@ -153,6 +160,7 @@ cdef class KeyTable:
         cdef FutureCore turn = None
         cdef Py_hash_t code = hash(key)
         self.forget_parent()
+        place.is_retry = taker is not None and use_waiver(taker, self, key)
         while True:
             head = line = stale = None
             await_unlocked(<PyObject*>self)
@@ -171,14 +179,12 @@ cdef class KeyTable:
                 return True
             # A job is no duplicate of its own outer wrapper, or of its own earlier attempt.
             is_its_own = taker is not None and line.taker is taker.identity and (
-                line.recoveries != taker.recoveries or holds(job, line, place.limit)
+                place.is_retry or holds(job, line, place.limit)
             )
             await_unlocked(<PyObject*>self)
             with cython.critical_section(self):
                 in_table = line.holders > 0
                 place.nested = in_table and is_its_own
-                if place.nested:
-                    line.recoveries = taker.recoveries
                 if place.nested or (in_table and line.first is None and line.holders < place.limit):
                     hold(line, place)
                     return True
@@ -217,7 +223,7 @@ cdef class KeyTable:
         cdef KeyLine line = KeyLine.__new__(KeyLine)
         line.key, line.code, line.twin = key, code, self.newest_line(code)
         if taker is not None:
-            line.taker, line.recoveries = taker.identity, taker.recoveries
+            line.taker = taker.identity
         if not index_put(&self.lines, code, <void*>line):
             raise MemoryError
         Py_XINCREF(<PyObject*>line)
@@ -340,15 +346,6 @@ cdef inline FutureCore next_turn(KeyLine line):
     leave_line(line, heir)
     hold(line, heir)
     return heir.turn
-
-
-cdef Task whole_job(Task task):
-    """With an identity. A direct call that a plain decorator makes is a part of its job."""
-    if task.from_call and role().callee and decorates(<object>role().callee, task, None):
-        task = task.caller
-    if task.identity is None:
-        task.identity = object()
-    return task
 
 
 cdef bint holds(Task task, KeyLine line, Py_ssize_t limit) except -1:

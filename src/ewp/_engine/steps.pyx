@@ -107,13 +107,11 @@ cdef int resume_innermost(Task task) except -1:
 
 
 cdef int throw_into(Task task, object generator) except -2:
-    cdef Task whole
     thrown, task.error = task.error, None
     cdef PyObject* result = PyObject_CallMethodOneArg(generator, "throw", thrown)
     if result:
         task.step = checked(result)
-        whole = whole_job(task)
-        whole.recoveries += 1
+        note_recovery(task, generator)
         return PYGEN_NEXT
     error = caught()
     if type(error) is StopIteration and error is not thrown:

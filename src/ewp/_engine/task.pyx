@@ -31,8 +31,7 @@ cdef class Task(Job):
     cdef object stray  # a future for a call that has timed out and is still running
     cdef object variables, context
     cdef object identity  # stands for it in the keys that it has tried, and keeps nothing alive
-    cdef dict windows
-    cdef Py_ssize_t recoveries  # errors after which its steps have gone on, as in a retry
+    cdef dict windows, waivers  # see windows.pyx
     cdef int scopes
     cdef bint had_scope, hooks_to_start, hid_steps
     cdef bint token_is_used  # a call has had it
@@ -78,8 +77,8 @@ cdef class Task(Job):
         cdef Hook hook = ExitHook.__new__(ExitHook)
         hook.target = callback
         add_hook(self, hook, False)
-        if self.engine is not None and self.engine.has_locks.swap_if(0, 1):
-            plan_patrol(self.engine)
+        if self.engine is not None:
+            expect_locks(self.engine)
 
     def delegate(self, future):
         """Until these steps end, `future` stands for the job's call, which is made elsewhere.
@@ -101,18 +100,6 @@ cdef class Task(Job):
             callback()
         else:
             after_stray(self, callback)
-
-    @property
-    def _windows(self):
-        """Where `unique` notes those that the job has begun at a shared locker."""
-        cdef Task task = whole_job(self)
-        if task.windows is None:
-            task.windows = {}
-        return task.windows
-
-    @property
-    def _recoveries(self):
-        return whole_job(self).recoveries
 
     def _is_discarded_by(self, error):
         return is_discarded_by(self, error)

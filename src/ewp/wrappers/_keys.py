@@ -66,15 +66,13 @@ def unique(
             place.keep(seconds)
             return value
         if place is not None and remote is not None:
-            claim, recoveries = Claim(job, remote, name), job._recoveries
+            claim = Claim(job, remote, name)
             if (yield from claim.attempt()):
                 value = yield claim.guarded(call)
-                claim.keep(left := seconds - place.age)
-                job._windows[name] = recoveries, job.clock.now() + left
+                claim.keep(seconds - place.age)
+                place.note_window(seconds)
                 return value
-            earlier, end = job._windows.get(name, (recoveries, 0.0))
-            if earlier != recoveries and job.clock.now() < end:  # the window is this job's own
-                job._windows[name] = recoveries, end
+            if place.is_retry:
                 return (yield call)
         raise Duplicate(f"{call.name} already has a job with this key")
 
