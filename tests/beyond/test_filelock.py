@@ -100,7 +100,12 @@ def test_finished_jobs_leave_no_files_and_no_descriptors(locker, pool, tmp_path)
     fn = ewp.no_overlap(identity, locker=locker)(identity)
     assert list(pool.map(fn, range(200))) == list(range(200))
     assert not lock_files(tmp_path)
-    assert not open_files(tmp_path)
+    eventually(lambda: not open_files(tmp_path))
+
+
+def test_exit_leaves_the_seat_vacant(source, tmp_path):
+    assert run_script(source("acquire('a').release()")).stderr == ""
+    assert (tmp_path / "0.ewp-seat").read_bytes()[1:].isspace()
 
 
 def test_seats_are_reused(locker, tmp_path):
@@ -114,7 +119,7 @@ def test_all_keys_and_lockers_share_one_descriptor(tmp_path):
     assert len(open_files(tmp_path)) == 1
     for lease in leases:
         lease.release()
-    assert not open_files(tmp_path)
+    eventually(lambda: not open_files(tmp_path))
 
 
 @has_rlimit

@@ -31,6 +31,7 @@ class File:
     def __init__(self, path: str, *, create: bool = True) -> None:
         self.path = path
         self._locked = False
+        self._opened: os.stat_result | None = None
         flags = _OPEN | os.O_CREAT if create else _OPEN
         try:
             self._descriptor = os.open(path, flags, 0o666)
@@ -40,7 +41,6 @@ class File:
             os.makedirs(os.path.dirname(path), exist_ok=True)  # cleaners remove idle directories
             self._descriptor = os.open(path, flags, 0o666)
         _descriptors[weakref.ref(self, _close)] = self._descriptor
-        self._opened = os.fstat(self._descriptor)
 
     def __enter__(self) -> Self:
         return self
@@ -62,6 +62,7 @@ class File:
 
     def is_at_path(self) -> bool:
         try:
+            self._opened = self._opened or os.fstat(self._descriptor)
             return os.path.samestat(self._opened, os.stat(self.path))
         except OSError:
             return False

@@ -12,11 +12,15 @@ import sys
 import threading
 from contextlib import suppress
 
+from ewp import _exit_hooks
 from ewp._core import holding
+from ewp.integrations._chores import Chores
 from ewp.integrations._files import File
 
 _VACANT = b" " * 32  # as long as a name, since cutting a file is slow
+_GRACE = -1  # a lease of no key, so that a run of jobs takes one seat, and not one each
 
+_graces = Chores(0.05)
 _owners: dict[str, Owner] = {}
 """The one that takes new keys, in each directory. Its path ends in a separator."""
 _opening = threading.RLock()
@@ -35,6 +39,13 @@ class Owner:
         self.number = 0
         while not self._sit():
             self.number += 1
+        if sys.platform != "win32":  # where an open seat would keep its directory from going
+            self._leases.add(_GRACE)
+            _graces.add(self.end_grace)
+
+    def end_grace(self) -> bool:
+        self.remove(_GRACE)
+        return True
 
     def add(self, lease: int) -> bool:
         """False if it is too late."""
@@ -90,12 +101,20 @@ def owner_for(directory: str, lease: int) -> tuple[Owner, bool]:
     return owner, owner.follows_a_death
 
 
+def _end_graces() -> None:
+    """A seat that is left with a name in it passes for a killed owner's."""
+    for owner in _owners.copy().values():
+        owner.end_grace()
+
+
 def _forget_parent() -> None:
     global _opening
+    _graces.forget()
     _opening = threading.RLock()
     _owners.clear()
 
 
+_exit_hooks.after_jobs.append(_end_graces)
 if sys.platform != "win32":
     os.register_at_fork(
         before=lambda: _opening.acquire(),

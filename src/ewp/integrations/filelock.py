@@ -131,7 +131,7 @@ class FileLocker:
             if content["record"] in _releasing:
                 raise Busy
             if lives(self._directory, int(content["seat"]), content["owner"]):
-                return True
+                return file.is_at_path()  # or it has been released meanwhile
             content = _CONTENT.match(file.read())  # it may have begun a window, and then gone
         return content is not None and float(content["free_at"] or 0) > time.time()
 
