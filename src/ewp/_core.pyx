@@ -38,6 +38,7 @@ include "_engine/crew.pyx"
 # What jobs are made of.
 include "_engine/python.pyx"
 include "_engine/sharing.pyx"
+include "_engine/relay.pyx"
 include "_engine/waiting.pyx"
 include "_engine/calls.pyx"
 include "_engine/failure.pyx"

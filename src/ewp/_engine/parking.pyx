@@ -1,5 +1,8 @@
 # Putting a thread to sleep and waking it: parkers, lines of them, and the spin that comes first.
 
+from libcpp.atomic cimport atomic
+
+
 cdef extern from "pythread.h" nogil:
     ctypedef void* PyThread_type_lock
     PyThread_type_lock PyThread_allocate_lock()
@@ -26,6 +29,10 @@ cdef struct Parker:
     Parker* behind
     bint in_line
     bint recalled  # from the bench, and not just woken
+    # See relay.pyx.
+    int relay
+    bint is_relayed
+    atomic[intptr_t] successor  # no Word, as it changes while its thread is detached
 
 
 cdef struct Line:

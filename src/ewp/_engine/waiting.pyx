@@ -78,13 +78,17 @@ cdef bint park_detached(Parker* parker, int64_t deadline) noexcept:
     cdef bint woken
     if on_main_thread():
         deadline = min(deadline, now() + SIGNAL_CHECK_INTERVAL)
+    if not PARALLEL:
+        join_relay(parker)
     with nogil:
         gil_seems_free.set(True)
         woken = park(parker, deadline)
-        if woken and not PARALLEL:
-            queue_for_gil()
+        if not PARALLEL:
+            if woken:
+                queue_for_gil()
+            pass_relay(parker)
     gil_seems_free.set(False)
-    return woken
+    return woken if PARALLEL else leave_relay(parker, woken)
 
 
 cdef void nap_detached(int64_t duration) noexcept:
@@ -149,7 +153,7 @@ cdef class Bell:
 
     cdef void ring(self) noexcept:
         if self.rung.swap_if(0, 1):
-            unpark(self.parker)
+            wake_in_turn(self.parker)
 
     cdef bint wait(self, int64_t deadline) except -1:
         while not park_detached(self.parker, deadline):
