@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
 
 from ewp import _checks
@@ -47,29 +48,42 @@ def retry(
     else:
         _checks.plain_function(backoff, "backoff")
     _checks.plain_function(retry_after, "retry_after", optional=True)
+    return decorator(_Retry(total, matches, backoff, retry_after).steps)
 
-    def wait_after(error: BaseException, attempt: int) -> float:
-        if retry_after is not None and (asked := retry_after(error)) is not None:
-            # A date that a server sent may have passed.
-            return max(as_seconds(asked, "the result of retry_after", True), 0.0)
-        if callable(backoff):
-            return as_seconds(backoff(attempt), "the result of backoff")
-        return backoff
 
-    def steps(job: Task, call: Call) -> Steps:
+class _Retry:
+    """One object, where closures would be a dozen for the collector to visit in each queued job."""
+
+    def __init__(
+        self,
+        attempts: int,
+        matches: Callable[[BaseException], object],
+        backoff: float | Callable[[int], Duration],
+        retry_after: Callable[[Any], Duration | None] | None,
+    ) -> None:
+        self.attempts, self.matches = attempts, matches
+        self.backoff, self.retry_after = backoff, retry_after
+
+    def steps(self, job: Task, call: Call) -> Steps:
         attempt = 1
         while True:
             job.attempt = attempt
             try:
                 return (yield call)
             except BaseException as error:
-                if attempt == total or job.stopping or not matches(error):
+                if attempt == self.attempts or job.stopping or not self.matches(error):
                     raise
-                wait = wait_after(error, attempt)
+                wait = self.wait_after(error, attempt)
             yield wait
             attempt += 1
 
-    return decorator(steps)
+    def wait_after(self, error: BaseException, attempt: int) -> float:
+        if self.retry_after is not None and (asked := self.retry_after(error)) is not None:
+            # A date that a server sent may have passed.
+            return max(as_seconds(asked, "the result of retry_after", True), 0.0)
+        if callable(self.backoff):
+            return as_seconds(self.backoff(attempt), "the result of backoff")
+        return self.backoff
 
 
 def matcher(on: Errors) -> Callable[[BaseException], object]:
@@ -84,4 +98,8 @@ def matcher(on: Errors) -> Callable[[BaseException], object]:
     for kind in kinds:
         if not (isinstance(kind, type) and issubclass(kind, BaseException)):
             raise TypeError(f"on must be exception classes or a predicate, not {on!r}")
-    return lambda error: isinstance(error, kinds) and is_failure(error)
+    return partial(_is_failure_of, kinds)
+
+
+def _is_failure_of(kinds: tuple[Kind, ...], error: BaseException) -> bool:
+    return isinstance(error, kinds) and is_failure(error)
