@@ -51,19 +51,7 @@ def test_a_lease_is_renewed_while_its_job_runs(timed_locker, client, clock, pool
     assert not token.cancelled
     gate.set()
     assert future.result(PATIENCE) == "late"
-    clock.advance(0.002)
     eventually(lambda: not client.keys())
-
-
-def test_a_release_goes_with_the_next_attempt_and_a_window_at_once(timed_locker, client):
-    lease = acquire(timed_locker, "a")
-    eventually(timed_locker._sender._errand.done)
-    lease.release()
-    lease = acquire(timed_locker, "b")
-    assert client.keys() == [b"ewp:'b'"]
-    assert client.info("commandstats")["cmdstat_eval"]["calls"] == 2
-    lease.release(1000)
-    eventually(lambda: client.ttl("ewp:'b'") > 900)
 
 
 def test_a_key_that_has_passed_to_another_is_lost_and_left_alone(

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from types import SimpleNamespace
 
 import pytest
 
@@ -171,6 +172,51 @@ def test_each_retry_passes_the_window_once(call, scripted, kind):
     with pytest.raises(Duplicate):
         call(retry(backoff=0)(ewp.chain(once, scripted(OSError(), None), once)))
     assert len(send.calls) == 3
+
+
+@pytest.mark.parametrize("kind", [ewp.MemoryLocker, OwnLocker])
+def test_a_retry_between_two_plain_decorators_passes_its_window(call, scripted, kind):
+    fetch = decorated(unique(window=60, locker=kind())(noop))
+    job = retry(backoff=0)(ewp.chain(fetch, scripted(OSError(), "stored")))
+    assert call(ewp.on_result()(decorated(job))) == "stored"
+
+
+@pytest.mark.parametrize("kind", [ewp.MemoryLocker, OwnLocker])
+def test_a_retry_passes_the_window_of_its_late_call(timed_pool, clock, stuck, gate, settle, kind):
+    fn = ewp.timeout(1)(decorated(unique(window=60, locker=kind())(stuck)))
+    future = timed_pool.submit(retry(backoff=0)(fn))
+    stuck.arrived()
+    clock.advance(1)
+    settle(timed_pool, 1)
+    gate.set()
+    assert future.result(PATIENCE) == "late"
+
+
+def test_a_duplicate_that_is_being_refused_does_not_discard_the_retry(
+    timed_pool, clock, settle, scripted
+):
+    keys, refusal = ewp.MemoryLocker(), ewp.Future()
+    locker = SimpleNamespace(try_acquire=lambda key: keys.try_acquire(key) or refusal)
+    once = unique(window=60, locker=locker)(noop)
+    future = timed_pool.submit(retry(backoff=1)(ewp.chain(once, scripted(OSError(), None))))
+    settle(timed_pool, 1)
+    duplicate = timed_pool.submit(once)
+    clock.advance(1)
+    assert future.exception(PATIENCE) is None
+    refusal.set_result(None)
+    assert isinstance(duplicate.exception(PATIENCE), Duplicate)
+
+
+def test_steps_that_skip_a_duplicate_are_no_retry(call):
+    sent = []
+
+    def each(job, inner):
+        for item in "aaab":
+            with contextlib.suppress(Duplicate):
+                yield ewp.Call(inner.fn, item)
+
+    call(ewp.wrap(unique(identity, window=60, locker=ewp.MemoryLocker())(sent.append), each))
+    assert sent == ["a", "b"]
 
 
 @pytest.mark.parametrize("windows", [(60, None), (None, 60)])

@@ -76,6 +76,16 @@ def test_no_thread_is_lent_for_a_holder_that_no_worker_needs(make_pool, wait_for
     assert [future.result(PATIENCE) for future in parents] == [set()] * 30
 
 
+def test_no_thread_is_lent_for_a_backoff_under_a_lease(make_pool, wait_for, scripted):
+    pool, leased = make_pool(1), no_overlap(object(), locker=View(ewp.MemoryLocker()))
+    slow = leased(ewp.retry(backoff=0.25)(scripted(OSError(), None)))
+    pool.pause()
+    parent = pool.submit(wait_for, pool, slow)
+    other = pool.submit(no_overlap(locker=View(ewp.MemoryLocker()))(lambda: parent.done()))
+    pool.resume()
+    assert other.result(PATIENCE)
+
+
 def test_the_wait_passes_through_the_line_and_through_other_keys(make_pool, wait_for):
     pool, order = make_pool(1), []
     near, far = no_overlap("near"), no_overlap("far")

@@ -109,7 +109,7 @@ cdef int block(Task task) except -1:
         with cython.critical_section(task):
             task.bell = bell
         return link_to_outer(task)
-    if type(task.awaited) is Nap and task.patron is not None and has_exit_hook(task):
+    if type(task.awaited) is Nap and task.patron is not None and may_await_lock(task):
         return poll_stalled(task)
     cdef Worker worker = None
     cdef FutureCore future = task.awaited if isinstance(task.awaited, FutureCore) else None

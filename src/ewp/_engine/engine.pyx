@@ -302,7 +302,8 @@ def leave_job():
 
 def after_fork():
     """Reset the module's own state in the child."""
-    global forks, main_thread
+    global forks, main_thread, last_in_relay
+    last_in_relay = NULL
     forks += 1
     main_thread = PyThread_get_thread_ident()
     real_clock.forget_parent()

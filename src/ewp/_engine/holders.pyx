@@ -60,6 +60,14 @@ cdef bint has_exit_hook(Task task) except -1:
     return any([type(entry) is ExitHook for entry in copy_of_stack(task)])
 
 
+cdef bint may_await_lock(Task task) except -1:
+    """Whether the steps that wait are themselves such steps, and not just inside some."""
+    for entry in reversed(copy_of_stack(task)[:-1]):
+        if type(entry) is ExitHook or not isinstance(entry, Hook):
+            return type(entry) is ExitHook
+    return False
+
+
 cdef inline void expect_locks(Engine engine) noexcept:
     if engine.has_locks.swap_if(0, 1):
         plan_patrol(engine)
@@ -97,7 +105,7 @@ def _patrol(Engine engine):
             phase = task.phase
             awaited = phase != ENDED and task.future.state.get() & AWAITED
         if phase == WAITING and awaited and not wanted:
-            wanted = has_exit_hook(task)
+            wanted = may_await_lock(task)
         elif not awaited and phase in (QUEUED, WAITING):
             if (suspect is None or (phase == QUEUED and not is_queued)) and has_exit_hook(task):
                 suspect, is_queued = task, phase == QUEUED

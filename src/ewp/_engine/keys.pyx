@@ -35,7 +35,7 @@ cdef class Place(Hook):
     cdef int forks
     cdef readonly FutureCore turn  # done when the key is held; None if it was free
     cdef readonly bint nested  # the job held the key already
-    cdef readonly bint is_retry  # within a window that the job itself has begun
+    cdef bint is_retry  # within a window that the job itself has begun
     cdef int64_t started, span
     cdef bint lapses
     cdef KeyLine former_line  # while it has been given back: see rates.pyx
@@ -57,13 +57,6 @@ cdef class Place(Hook):
     def keep(self, double seconds):
         """When the steps end, hold on until the call started that long ago."""
         self.span = nanoseconds(seconds)
-        if self.span:
-            note_window(self, self.span)
-
-    def note_window(self, double seconds):
-        """As `keep`, where a locker does the holding on."""
-        if seconds:
-            note_window(self, nanoseconds(seconds))
 
     def lapse(self, double seconds):
         """Hold the key until the call started that long ago, whether or not it has ended."""
@@ -137,9 +130,10 @@ cdef class KeyTable:
         self.enter(place, key, job, True)
         return place
 
-    def try_take(self, Task job, key):
+    def try_take(self, Task job, key, bint is_retry=False):
         """A place that holds the key, or None if another job does. With no job, release it."""
         cdef Place place = self.new_place(job, 1)
+        place.is_retry = is_retry
         return place if self.enter(place, key, job, False) else None
 
     cdef Place new_place(self, Task job, Py_ssize_t limit):
@@ -160,7 +154,8 @@ cdef class KeyTable:
         cdef FutureCore turn = None
         cdef Py_hash_t code = hash(key)
         self.forget_parent()
-        place.is_retry = taker is not None and use_waiver(taker, self, key)
+        if taker is not None and taker.identity is None:
+            taker.identity = object()
         while True:
             head = line = stale = None
             await_unlocked(<PyObject*>self)

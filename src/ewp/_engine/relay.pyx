@@ -19,7 +19,7 @@ cdef void wake_in_turn(Parker* parker) noexcept:
     cdef intptr_t nobody = 0
     if not PARALLEL and parker.relay == 1 + forks:
         last_in_relay = parker
-        if before and before.relay == parker.relay:
+        if before:
             parker.is_relayed = before.successor.compare_exchange_strong(nobody, <intptr_t>parker)
     if not parker.is_relayed:
         unpark(parker)

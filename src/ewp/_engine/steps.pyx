@@ -111,7 +111,8 @@ cdef int throw_into(Task task, object generator) except -2:
     cdef PyObject* result = PyObject_CallMethodOneArg(generator, "throw", thrown)
     if result:
         task.step = checked(result)
-        note_recovery(task, generator)
+        if task.windows is not None and not isinstance(thrown, Duplicate):
+            waive_windows(task, generator)
         return PYGEN_NEXT
     error = caught()
     if type(error) is StopIteration and error is not thrown:

@@ -31,7 +31,7 @@ cdef class Task(Job):
     cdef object stray  # a future for a call that has timed out and is still running
     cdef object variables, context
     cdef object identity  # stands for it in the keys that it has tried, and keeps nothing alive
-    cdef dict windows, waivers  # see windows.pyx
+    cdef dict windows  # generator -> its file of Windows
     cdef int scopes
     cdef bint had_scope, hooks_to_start, hid_steps
     cdef bint token_is_used  # a call has had it

@@ -1,38 +1,64 @@
 # Letting a job's retry into the windows of `unique` that its earlier attempts began. A retry is a
-# generator that lay beneath the window's steps, and that goes on after an error.
+# generator that lay beneath the window's steps, and that goes on after a failure.
+
+@cython.final
+cdef class Window:
+    """A job's own, at one key."""
+
+    cdef Clock clock
+    cdef int64_t end
+    cdef bint is_waived
+
+    def __init__(self):
+        raise TypeError("windows are made by window_of")
+
+    def extend(self, double seconds):
+        """Until that long from now."""
+        self.end = max(self.end, min(self.clock.read() + nanoseconds(seconds), NEVER))
+
+    def admits_retry(self):
+        """True once after each failure, until it ends."""
+        is_waived, self.is_waived = self.is_waived, False
+        return is_waived and self.clock.read() < self.end
+
 
 cdef Task whole_job(Task task):
-    """With an identity. A direct call that a plain decorator makes is a part of its job."""
+    """A direct call that a plain decorator makes is a part of its job."""
     if task.from_call and role().callee and decorates(<object>role().callee, task, None):
-        task = task.caller
-    if task.identity is None:
-        task.identity = object()
+        return task.caller
     return task
 
 
-cdef int note_window(Place place, int64_t span) except -1:
-    """File the window's end under each generator that could retry it."""
-    if place.task is None or place.line is None or place.started == NEVER:
-        return 0
-    cdef Task task = place.task, whole = whole_job(task)
-    outer = task.stack[:task.layer]
-    if whole is not task:
-        outer += copy_of_stack(whole)
-    for steps in outer:
-        if PyGen_Check(steps):
-            if whole.windows is None:
-                whole.waivers, whole.windows = {}, {}
-            ends = whole.windows.setdefault(steps, {})
-            ends[place.table, place.line.key] = min(place.started + span, NEVER)
+def window_of(Task job not None, KeyTable table, key, bint may_begin):
+    """Filed under each generator that could retry these steps. None if there is no need for one."""
+    cdef Task task, whole = whole_job(job)
+    cdef Window window = None
+    cdef list files = []
+    if not may_begin and job.windows is None and whole.windows is None:
+        return None
+    require_steps(job)
+    for task in (job,) if whole is job else (job, whole):
+        for steps in job.stack[:job.layer] if task is job else copy_of_stack(whole):
+            if PyGen_Check(steps):
+                files.append(windows_beneath(task, steps))
+                window = window or files[-1].get((table, key))
+    if window is None and files:
+        window = Window.__new__(Window)
+        window.clock = job.clock
+    for file in files:
+        file[table, key] = window
+    return window
+
+
+cdef object windows_beneath(Task task, object steps):
+    cdef dict none = {}
+    with cython.critical_section(task):  # a call that has timed out may be filing too
+        if task.windows is None:
+            task.windows = none
+    return task.windows.setdefault(steps, {})
+
+
+cdef int waive_windows(Task task, object steps) except -1:
+    for window in list(task.windows.get(steps, {}).values()):
+        (<Window>window).is_waived = True
     return 0
-
-
-cdef int note_recovery(Task task, object steps) except -1:
-    cdef Task whole = whole_job(task)
-    if whole.windows is not None:
-        whole.waivers.update(whole.windows.get(steps, ()))
-    return 0
-
-
-cdef inline bint use_waiver(Task whole, KeyTable table, object key) except -1:
-    return whole.waivers and whole.clock.read() < whole.waivers.pop((table, key), 0)

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Hashable
 from concurrent.futures import InvalidStateError
 from contextlib import suppress
-from math import ceil, inf
+from math import ceil
 from time import monotonic, sleep
 from typing import TYPE_CHECKING
 
@@ -52,7 +52,6 @@ return replies
 _KEYS_PER_CALL = 500  # the server does nothing else during a call
 _LONGEST_NAME = 200
 _LONGEST_LIFE = 1e10  # seconds; Redis refuses an expiry that overflows
-_RELEASE_DELAY = 0.002  # seconds, in which the next attempt can take a release along
 _TRUSTED = 0.9  # of the ttl: a holder stops before the server lets the next one in
 
 _lockers: weakref.WeakSet[RedisLocker] = weakref.WeakSet()
@@ -106,21 +105,13 @@ class _Sender:
         self._retry: Timer | None = None
         self._sending = threading.Lock()
         self._errand: Future[None] | None = None
-        self._next_look = -inf
 
     def post(self, lease: _RedisLease) -> None:
         self.changed[lease] = None
         self._start()
 
-    def post_soon(self, lease: _RedisLease) -> None:
-        self.changed[lease] = None
-        if (now := monotonic()) >= self._next_look:
-            system_clock.call_later(_RELEASE_DELAY, self._start)
-            self._next_look = now + _RELEASE_DELAY
-
     def flush(self) -> bool:
         end = monotonic() + self.timeout
-        self._start()
         if self._owed:
             self._retry_now()
         while self.changed or self._sending.locked():
@@ -132,8 +123,7 @@ class _Sender:
     def _start(self) -> None:
         errand = self._errand
         has_yet_to_look = errand is not None and not (errand.running() or errand.done())
-        # The lock's holder will look again.
-        if self.changed and not (has_yet_to_look or self._sending.locked()):
+        if not (has_yet_to_look or self._sending.locked()):  # its holder will look again
             self._errand = stand_in(self._send_all)
 
     def _retry_now(self) -> None:
@@ -211,8 +201,7 @@ class _RedisLease:
         inherited = self._sender is not self._locker._sender
         self._release.setdefault(None, free_at)
         if not inherited:  # again too, in case Ctrl-C cut the first call short
-            # A window would be lost if the process were killed meanwhile.
-            (self._sender.post if after else self._sender.post_soon)(self)
+            self._sender.post(self)
             self._stop_timer()
 
     def on_lost(self, callback: Callable[[], object]) -> None:

@@ -8,7 +8,7 @@ from operator import methodcaller
 from typing import TYPE_CHECKING
 
 from ewp import _checks
-from ewp._core import Call, KeyTable, Task, unwrapped
+from ewp._core import Call, KeyTable, Task, unwrapped, window_of
 from ewp._errors import Duplicate
 from ewp.locks import Locker, MemoryLocker
 from ewp.wrappers._leases import Claim
@@ -60,21 +60,27 @@ def unique(
 
     def steps(job: Task, call: Call) -> Steps:
         name = ("unique", key_of(call))
-        place = table.try_take(job, name if remote is None else (id(remote), name))
+        local = name if remote is None else (id(remote), name)
+        own = window_of(job, table, local, seconds > 0)
+        is_retry = own is not None and own.admits_retry()
+        place = table.try_take(job, local, is_retry)
         if place is not None and (remote is None or place.nested):
             value = yield call
             place.keep(seconds)
-            return value
-        if place is not None and remote is not None:
-            claim = Claim(job, remote, name)
-            if (yield from claim.attempt()):
-                value = yield claim.guarded(call)
-                claim.keep(seconds - place.age)
-                place.note_window(seconds)
-                return value
-            if place.is_retry:
-                return (yield call)
-        raise Duplicate(f"{call.name} already has a job with this key")
+        elif (
+            place is not None
+            and remote is not None
+            and (yield from (claim := Claim(job, remote, name)).attempt())
+        ):
+            value = yield claim.guarded(call)
+            claim.keep(seconds - place.age)
+        elif is_retry and remote is not None:  # what holds the key is its own window
+            return (yield call)
+        else:
+            raise Duplicate(f"{call.name} already has a job with this key")
+        if own is not None:
+            own.extend(seconds - place.age)
+        return value
 
     return decorator(steps, at_submit=True)
 
