@@ -146,3 +146,10 @@ def noop():
 
 def identity(value):
     return value
+
+
+def crunch(seed):
+    """About 100 microseconds of Python."""
+    for step in range(2_000):
+        seed = (seed * 31 + step) % 65_521
+    return seed

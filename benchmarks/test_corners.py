@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from peers import fresh, identity, noop, peers, race_producers
+from peers import crunch, fresh, identity, noop, peers, race_producers
 
 sizes = pytest.mark.parametrize("jobs", [500, 50_000])
 
@@ -157,6 +157,21 @@ def test_clients(race, peer, clients):
             list(callers.map(one_at_a_time, [pool] * clients, [jobs // clients] * clients))
 
     race_work(race, peer, work, 12_800)
+
+
+@pytest.mark.row("jobs of 100 us beside a busy thread, {size} workers", stdlib=1)
+@peers("stdlib")
+@pytest.mark.parametrize("size", [1, 8])
+def test_busy_thread(race, peer, size):
+    jobs = 1_000
+
+    def work(pool):
+        futures = [pool.submit(crunch, number) for number in range(jobs)]
+        while not futures[-1].done():
+            crunch(0)
+        return [future.result() for future in futures]
+
+    race(functools.partial(fresh, peer, size), work, jobs, expect=list(map(crunch, range(jobs))))
 
 
 @pytest.mark.row("capacity {capacity}, {producers:,} producers", stdlib=2, threadlet=2)

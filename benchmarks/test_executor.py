@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 
 import ewp
-from peers import fresh, identity, peers, submit_and_read
+from peers import crunch, fresh, identity, peers, submit_and_read
 from support import FREE_THREADED
 
 
@@ -180,13 +180,6 @@ def test_run_from_one_task(race, peer, loop):
 @pytest.mark.parametrize("tasks", [1, 100])
 def test_run_in_executor(race, peer, tasks):
     race_awaiting(race, peer, tasks, "asyncio", as_executor=True)
-
-
-def crunch(seed):
-    """About 100 microseconds of Python."""
-    for step in range(2_000):
-        seed = (seed * 31 + step) % 65_521
-    return seed
 
 
 @pytest.mark.skipif(not FREE_THREADED, reason="there is a GIL")

@@ -269,3 +269,18 @@ def test_the_handlers_of_a_child_on_its_parents_thread_have_its_context(make_poo
 
     pool = make_pool(1, on_error=on_error)
     assert (pool.submit(parent).result(PATIENCE), seen) == ("parent", ["child"])
+
+
+def test_a_deep_tree_of_waits_needs_threads_for_its_depth_alone(make_pool):
+    pool, peak = make_pool(2), []
+
+    def count(leaves):
+        if leaves == 1:
+            peak.append(pool.stats().workers)
+            return 1
+        halves = [pool.submit(count, leaves // 2) for _ in range(2)]
+        wait(halves)
+        return sum(half.result() for half in halves)
+
+    assert pool.submit(count, 2**12).result(3 * PATIENCE) == 2**12
+    assert max(peak) <= 4 * 12

@@ -114,6 +114,8 @@ cdef void tidy(bint shrink) noexcept nogil:
         guards[index].acquire()
         guards[index].release()
     for index in range(<int>LANES):
+        if not hub.lanes[index].tail.get():
+            continue
         oldest = hub.lanes[index].oldest
         sweep(&hub, index, &swept)
         if shrink:
@@ -218,9 +220,7 @@ cdef void cancel(Job* job) noexcept nogil:
 def open_pool(int64_t ceiling, int64_t capacity, timeout):
     """There is one pool in a process. `timeout` is the idle timeout in microseconds, or None."""
     global idle_timeout
-    cdef int lane
-    for lane in range(<int>LANES):
-        lane_open(&hub.lanes[lane])
+    lane_open(&hub.lanes[<int>NORMAL_LANE])
     hub.counts.gate.set(UNSTAFFED)
     hub.counts.capacity = capacity
     hub.ceiling.set(ceiling)

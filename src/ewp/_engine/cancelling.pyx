@@ -197,7 +197,7 @@ cdef void shrink_lane(Hub* hub, int index, Lane* swept) noexcept:
     cdef Lane* lane = &hub.lanes[index]
     cdef Ring* last = ring_at(&lane.tail)
     cdef Ring* keep
-    if last == lane.oldest and last.shift == FIRST_RING_SHIFT:
+    if not last or (last == lane.oldest and last.shift == FIRST_RING_SHIFT):
         return
     # Whoever pushes holds an unreleased job or is abandoned. So if there is neither after the
     # move, every later push starts from the new ring, and the old ones hold only stale entries.

@@ -4,7 +4,7 @@ cdef enum:
     # Jobs that a worker waits for, by how deeply it is nested. Served in the order they came,
     # a parent's children would each stall before any of their own children ran.
     OUTERMOST_LANE = 0
-    INNERMOST_LANE = 5
+    INNERMOST_LANE = 23
     SIBLING_LANE  # the other jobs of their groups and maps
     HIGH_LANE
     RESUMED_LANE  # jobs back from a wait
@@ -27,7 +27,8 @@ cdef enum:  # Hub.attention: why a worker must not simply take the next job
 
 cdef struct Hub:
     Counters counts
-    Lane lanes[<int>LANES]
+    Lane lanes[<int>LANES]  # all but NORMAL_LANE are opened for their first entry
+    Lock opening
     Word attention
     Word in_stream_lane, in_side_lanes  # entries outside NORMAL_LANE: of maps, and the rest
     Word awaited, siblings  # of the rest, those up to INNERMOST_LANE and those in SIBLING_LANE
@@ -52,7 +53,7 @@ cdef struct Hub:
     Line producers  # waiting for room
     Word producers_waking
     Line joiners
-    Line bench  # workers that have just retired, and can be recalled with their resource
+    Line bench  # workers that have just retired, and can be recalled
     Word terminated  # shutdown no longer waits
     Word closing  # mirrors CLOSED, away from the producers' cache line
 
@@ -66,7 +67,16 @@ cdef inline void count_entries(Hub* hub, int lane, int64_t change) noexcept nogi
             (&hub.siblings if lane == SIBLING_LANE else &hub.awaited).add(change)
 
 
+cdef bint open_once(Hub* hub, Lane* lane) noexcept nogil:
+    hub.opening.acquire()
+    cdef bint is_open = lane.tail.get() or lane_open(lane)
+    hub.opening.release()
+    return is_open
+
+
 cdef inline bint publish(Hub* hub, int lane, Entry entry) noexcept nogil:
+    if lane != NORMAL_LANE and not (hub.lanes[lane].tail.get() or open_once(hub, &hub.lanes[lane])):
+        return False
     count_entries(hub, lane, 1)
     if likely(lane_push(&hub.lanes[lane], entry)):
         return True
@@ -75,7 +85,7 @@ cdef inline bint publish(Hub* hub, int lane, Entry entry) noexcept nogil:
 
 
 cdef inline Entry pop_from(Hub* hub, int lane) noexcept nogil:
-    cdef Entry entry = lane_pop(&hub.lanes[lane])
+    cdef Entry entry = lane_pop(&hub.lanes[lane]) if hub.lanes[lane].tail.get() else 0
     if entry:
         count_entries(hub, lane, -1)
     return entry

@@ -54,6 +54,7 @@ cdef class Engine:
     cdef Favourite favourite
     cdef Register tasks
     cdef Contest contest
+    cdef Rivalry rivalry
     cdef list free_numbers  # for thread names
     cdef Word numbers
     cdef set departed  # threads of retired workers that may not have ended yet
@@ -67,11 +68,9 @@ cdef class Engine:
 
     def __cinit__(self, host, str name, int64_t ceiling, capacity, idle_timeout, *,
                   Clock clock=None, bint reports_every_failure=False, bint drop_in=False):
-        cdef int lane
         keep_reserve()
-        for lane in range(<int>LANES):
-            if not lane_open(&self.hub.lanes[lane]):
-                raise MemoryError
+        if not lane_open(&self.hub.lanes[<int>NORMAL_LANE]):
+            raise MemoryError
         self.hub.counts.gate.set(UNSTAFFED)
         self.hub.counts.capacity = NEVER if capacity is None else capacity
         self.hub.ceiling.set(ceiling)

@@ -38,6 +38,7 @@ cdef inline void begin_slice(Worker worker) noexcept:
     if not PARALLEL:
         worker.hub.last_to_run.set(<intptr_t><PyObject*>worker)
         pace.took_turns = False
+        note_return(&worker.engine.rivalry, moment)
 
 
 cdef inline void update_hint(Word* hint, int64_t time) noexcept:
@@ -61,6 +62,7 @@ cdef void check_pace(Worker worker) noexcept:
     if not PARALLEL and worker.hub.last_to_run.get() != <intptr_t><PyObject*>worker:
         worker.hub.last_to_run.set(<intptr_t><PyObject*>worker)
         pace.took_turns = True
+        note_return(&worker.engine.rivalry, moment)
 
     cdef bint in_the_way = False
     if not PARALLEL and is_solo_turn(worker, moment, job_time, tiny):
@@ -78,7 +80,8 @@ cdef void check_pace(Worker worker) noexcept:
 cdef void end_slice(Worker worker, int64_t moment) noexcept:
     cdef Pace* pace = &worker.pace
     cdef bint took_turns = pace.took_turns
-    cdef bint jobs_let_go = took_turns and moment - pace.slice_began < UNFORCED_SLICE
+    cdef int64_t elapsed = moment - pace.slice_began, cpu = pace.cpu_at_look
+    cdef bint jobs_let_go = took_turns and elapsed < UNFORCED_SLICE
     pace.slice_began, pace.took_turns = moment, False
     forget_stream(worker)  # other lanes get their turn
     if PARALLEL and not gil_is_enabled():
@@ -89,7 +92,8 @@ cdef void end_slice(Worker worker, int64_t moment) noexcept:
     elif has_been_busy(pace) and runnable(worker.hub):
         if not PARALLEL and not took_turns:
             win_unopposed(worker, moment)
-        hand_off(worker)
+        if not spends_credit(worker, elapsed, min(pace.cpu_at_look - cpu, elapsed)):
+            hand_off(worker)
 
 
 cdef inline bint has_been_busy(Pace* pace) noexcept:
@@ -140,6 +144,7 @@ cdef bint offer_gil(bint in_earnest) noexcept:
 cdef void hand_off(Worker worker) noexcept:
     """Release the GIL for long enough that a thread which waits for it really gets it."""
     cdef Pace* pace = &worker.pace
+    worker.engine.rivalry.handed_off_at = now()
     if worker.hub.searching.get() > worker.searching and not is_sprinter(worker):
         doze(worker)  # one worker waiting for the GIL is enough
         return

@@ -12,7 +12,7 @@ cdef bint leave(Worker worker, bint timed_out) noexcept:
     if not retire(hub, timed_out, &worker.retired):
         return False
     stop_sprinting(worker)
-    if worker.resource is not None and not timed_out and not finished(hub) and sit_on_bench(worker):
+    if not timed_out and not finished(hub) and sit_on_bench(worker):
         return False
     try:
         strike_off(worker)

@@ -28,6 +28,7 @@ cdef class CancelToken:
     """Tells work that it should stop. With a `timeout`, it cancels itself that much later."""
 
     cdef FutureCore latch
+    cdef dict listeners  # as keys; guarded by the critical section
     cdef Clock clock
     cdef int64_t deadline
     cdef bint expires  # False for a job's token, which fires when its time limit is enforced
@@ -98,7 +99,9 @@ cdef class CancelToken:
         cdef Timer timer = None  # a token needs one only while somebody listens
 
         def detach():
-            self.latch.remove_done_callback(relay)
+            with cython.critical_section(self):
+                if self.listeners is not None:
+                    self.listeners.pop(relay, None)
             if timer is not None:
                 timer.disarm()
 
@@ -110,11 +113,15 @@ cdef class CancelToken:
                 outcome.close()
                 raise TypeError("callback must be a plain function, not an `async def` function")
 
-        if self.has_fired():
-            self.fire()
-        elif self.expires:
+        if self.expires and not self.has_fired():
             timer = real_clock.call_later(self.remaining, self.cancel)
-        self.latch.add_done_callback(relay)
+        cdef dict none = {}
+        with cython.critical_section(self):
+            if self.listeners is None:
+                self.listeners = none
+            self.listeners[relay] = None
+        if self.has_fired():
+            self.cancel()
         return detach
 
     def __repr__(self):
@@ -124,4 +131,9 @@ cdef class CancelToken:
         return is_done(<void*>self.latch) or (self.expires and now() >= self.deadline)
 
     cdef int fire(self) except -1:
-        return cancel_future(self.latch)
+        cancel_future(self.latch)
+        with cython.critical_section(self):
+            listeners, self.listeners = self.listeners, None
+        for relay in listeners or ():
+            tell(self.latch, relay, True)
+        return 0
