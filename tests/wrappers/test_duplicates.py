@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
+import sys
 from types import SimpleNamespace
 
 import pytest
 
 import ewp
 from ewp import Duplicate, retry, unique
-from support import PATIENCE, identity, noop, throw
+from support import PATIENCE, eventually, identity, noop, throw
 
 
 def decorated(fn):
@@ -195,16 +196,30 @@ def test_a_retry_passes_the_window_of_its_late_call(timed_pool, clock, stuck, ga
 def test_a_duplicate_that_is_being_refused_does_not_discard_the_retry(
     timed_pool, clock, settle, scripted
 ):
-    keys, refusal = ewp.MemoryLocker(), ewp.Future()
-    locker = SimpleNamespace(try_acquire=lambda key: keys.try_acquire(key) or refusal)
-    once = unique(window=60, locker=locker)(noop)
+    keys, refusal, asked = ewp.MemoryLocker(), ewp.Future(), []
+
+    def try_acquire(key):
+        asked.append(key)
+        return keys.try_acquire(key) or refusal
+
+    once = unique(window=60, locker=SimpleNamespace(try_acquire=try_acquire))(noop)
     future = timed_pool.submit(retry(backoff=1)(ewp.chain(once, scripted(OSError(), None))))
     settle(timed_pool, 1)
     duplicate = timed_pool.submit(once)
     clock.advance(1)
-    assert future.exception(PATIENCE) is None
+    eventually(lambda: len(asked) == 3)
     refusal.set_result(None)
+    assert future.exception(PATIENCE) is None
     assert isinstance(duplicate.exception(PATIENCE), Duplicate)
+
+
+def test_failed_attempts_take_no_memory():
+    sizes = []
+    once = unique(window=60, locker=ewp.MemoryLocker())(sys.getallocatedblocks)
+    failing = ewp.pipeline(once, lambda size: sizes.append(size) or throw(OSError()))
+    with pytest.raises(OSError):
+        retry(2_000, backoff=0)(failing)()
+    assert sizes[-1] - sizes[0] < 2 * len(sizes)  # one is the number itself
 
 
 def test_steps_that_skip_a_duplicate_are_no_retry(call):

@@ -153,3 +153,21 @@ def test_a_callback_that_is_a_coroutine_function_is_reported(logged):
     token.on_cancel(callback)
     token.cancel()
     assert [type(error) for error in logged()] == [TypeError]
+
+
+def test_a_late_callback_runs_here_and_now_whatever_a_subclass_does(make_pool):
+    class Once(ewp.CancelToken):
+        def cancel(self):
+            assert not self.cancelled
+            super().cancel()
+
+    token = Once()
+    token.cancel()
+
+    def register(_number):
+        for _ in range(2_000):
+            ran_on = []
+            token.on_cancel(lambda ran_on=ran_on: ran_on.append(threading.get_ident()))
+            assert ran_on == [threading.get_ident()]
+
+    list(make_pool(min_workers=4).map(register, range(4)))

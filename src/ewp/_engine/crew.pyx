@@ -317,3 +317,4 @@ cdef void close_gate(Hub* hub, int64_t flags) noexcept nogil:
     line_wake_all(&hub.producers, &hub.producers_waking)
     if finished(hub):
         line_wake_all(&hub.idle, &hub.searching)
+        line_wake_all(&hub.bench, NULL)

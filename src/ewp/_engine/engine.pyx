@@ -54,7 +54,6 @@ cdef class Engine:
     cdef Favourite favourite
     cdef Register tasks
     cdef Contest contest
-    cdef Rivalry rivalry
     cdef list free_numbers  # for thread names
     cdef Word numbers
     cdef set departed  # threads of retired workers that may not have ended yet

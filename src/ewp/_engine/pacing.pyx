@@ -38,7 +38,7 @@ cdef inline void begin_slice(Worker worker) noexcept:
     if not PARALLEL:
         worker.hub.last_to_run.set(<intptr_t><PyObject*>worker)
         pace.took_turns = False
-        note_return(&worker.engine.rivalry, moment)
+        note_running(moment)
 
 
 cdef inline void update_hint(Word* hint, int64_t time) noexcept:
@@ -62,7 +62,8 @@ cdef void check_pace(Worker worker) noexcept:
     if not PARALLEL and worker.hub.last_to_run.get() != <intptr_t><PyObject*>worker:
         worker.hub.last_to_run.set(<intptr_t><PyObject*>worker)
         pace.took_turns = True
-        note_return(&worker.engine.rivalry, moment)
+    if not PARALLEL:
+        note_running(moment)
 
     cdef bint in_the_way = False
     if not PARALLEL and is_solo_turn(worker, moment, job_time, tiny):
@@ -92,7 +93,7 @@ cdef void end_slice(Worker worker, int64_t moment) noexcept:
     elif has_been_busy(pace) and runnable(worker.hub):
         if not PARALLEL and not took_turns:
             win_unopposed(worker, moment)
-        if not spends_credit(worker, elapsed, min(pace.cpu_at_look - cpu, elapsed)):
+        if not spends_credit(worker.hub, min(pace.cpu_at_look - cpu, elapsed)):
             hand_off(worker)
 
 
@@ -144,7 +145,7 @@ cdef bint offer_gil(bint in_earnest) noexcept:
 cdef void hand_off(Worker worker) noexcept:
     """Release the GIL for long enough that a thread which waits for it really gets it."""
     cdef Pace* pace = &worker.pace
-    worker.engine.rivalry.handed_off_at = now()
+    rivalry.handed_off = True
     if worker.hub.searching.get() > worker.searching and not is_sprinter(worker):
         doze(worker)  # one worker waiting for the GIL is enough
         return

@@ -40,7 +40,7 @@ cdef bint sit_on_bench(Worker worker) noexcept:
     line_enter(&worker.hub.bench, worker.parker, True)
     hand_over_search(worker)
     with nogil:
-        woken = park(worker.parker, now() + BENCH_TIME)
+        woken = park(worker.parker, 0 if finished(worker.hub) else now() + BENCH_TIME)
     if not woken:
         line_leave(&worker.hub.bench, worker.parker)
     worker.searching = worker.parker.recalled

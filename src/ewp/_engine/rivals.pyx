@@ -1,5 +1,5 @@
 # A busy thread that is handed the GIL keeps it for a whole switch interval, eight times a slice.
-# The pool then earns as long a turn of its own, or it would get a ninth of the time.
+# The workers then earn as long a turn, or they would get a ninth of the time.
 
 cdef enum:
     LONGEST_CREDIT = 8 * MILLISECOND
@@ -7,26 +7,25 @@ cdef enum:
 
 
 cdef struct Rivalry:
-    int64_t handed_off_at  # or 0, once a worker has run again
-    int64_t credit  # CPU time for which the workers need not hand the GIL off
+    int64_t looked_at  # when a worker last showed that it has the GIL
+    bint handed_off  # since then
+    int64_t credit, spent  # CPU time for which nobody need hand the GIL off
 
 
-cdef inline void earn_credit(Rivalry* rivalry, int64_t waited) noexcept:
-    if waited >= UNFORCED_SLICE:
-        rivalry.credit = min(waited + SLICE, <int64_t>LONGEST_CREDIT)
+cdef Rivalry rivalry  # one for all pools, which would else take each other for rivals
 
 
-cdef inline void note_return(Rivalry* rivalry, int64_t moment) noexcept:
-    if rivalry.handed_off_at:
-        earn_credit(rivalry, moment - rivalry.handed_off_at)
-        rivalry.handed_off_at = 0
+cdef inline void note_running(int64_t moment) noexcept:
+    cdef int64_t gap = moment - rivalry.looked_at
+    # Late in a turn, CPython itself gives the rival the GIL.
+    if gap >= UNFORCED_SLICE and (
+        rivalry.handed_off or UNFORCED_SLICE <= rivalry.spent < rivalry.credit
+    ):
+        rivalry.credit, rivalry.spent = min(gap + SLICE, <int64_t>LONGEST_CREDIT), 0
+    rivalry.looked_at, rivalry.handed_off = moment, False
 
 
-cdef bint spends_credit(Worker worker, int64_t elapsed, int64_t used) noexcept:
-    """Whether to go on after a slice. CPython may have given the rival its turn during it."""
-    cdef Rivalry* rivalry = &worker.engine.rivalry
-    if rivalry.credit <= 0:
-        return False
-    rivalry.credit -= used
-    earn_credit(rivalry, elapsed - used)
-    return rivalry.credit > 0 and running_workers(worker.hub) <= MOST_CONTENDERS
+cdef inline bint spends_credit(Hub* hub, int64_t used) noexcept:
+    """Whether to go on after a slice that has used that much."""
+    rivalry.spent += used
+    return rivalry.spent < rivalry.credit and running_workers(hub) <= MOST_CONTENDERS

@@ -212,6 +212,8 @@ cdef inline object pop_step(Task task):
         top = items_of(<PyObject*>stack)[last]
         items_of(<PyObject*>stack)[last] = NULL
         Py_SET_SIZE(<PyObject*>stack, last)
+    if task.windows is not None:
+        task.windows.pop(<object>top, None)
     if task.hid_steps and PyGen_Check(<object>top) and not PyObject_GC_IsTracked(top):
         PyObject_GC_Track(top)  # freeing a generator takes that for granted
     return checked(top)

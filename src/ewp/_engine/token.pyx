@@ -117,11 +117,14 @@ cdef class CancelToken:
             timer = real_clock.call_later(self.remaining, self.cancel)
         cdef dict none = {}
         with cython.critical_section(self):
-            if self.listeners is None:
-                self.listeners = none
-            self.listeners[relay] = None
-        if self.has_fired():
-            self.cancel()
+            is_late = self.has_fired()
+            if not is_late:
+                self.listeners = self.listeners or none
+                self.listeners[relay] = None
+        if is_late:
+            self.fire()
+            tell(self.latch, relay, True)
+            raise_deferred()
         return detach
 
     def __repr__(self):

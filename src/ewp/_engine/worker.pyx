@@ -255,7 +255,7 @@ cdef void rest(Worker worker) noexcept:
         free_returned_objects()  # under a trickle of jobs, no slice ever ends
     worker.turn = 0
     if not PARALLEL:
-        worker.engine.rivalry.handed_off_at = 0
+        rivalry.handed_off = False
     update_hint(&hub.job_time, SLICE)  # the next jobs may be of another kind
     if hub.attention.get() & FORKED or (hub.closing.get() and finished(hub)):
         leave(worker, False)

@@ -64,20 +64,18 @@ def unique(
         own = window_of(job, table, local, seconds > 0)
         is_retry = own is not None and own.admits_retry()
         place = table.try_take(job, local, is_retry)
-        if place is not None and (remote is None or place.nested):
+        if place is None:
+            raise _duplicate(call)
+        if remote is None or (place.nested and not is_retry):
             value = yield call
             place.keep(seconds)
-        elif (
-            place is not None
-            and remote is not None
-            and (yield from (claim := Claim(job, remote, name)).attempt())
-        ):
+        elif (yield from (claim := Claim(job, remote, name)).attempt()):
             value = yield claim.guarded(call)
             claim.keep(seconds - place.age)
-        elif is_retry and remote is not None:  # what holds the key is its own window
+        elif is_retry:  # what holds the key is its own window
             return (yield call)
         else:
-            raise Duplicate(f"{call.name} already has a job with this key")
+            raise _duplicate(call)
         if own is not None:
             own.extend(seconds - place.age)
         return value
@@ -117,6 +115,10 @@ def limit(
         return (yield call)
 
     return decorator(steps, at_submit=True)
+
+
+def _duplicate(call: Call) -> Duplicate:
+    return Duplicate(f"{call.name} already has a job with this key")
 
 
 def _key_function(key: Key) -> Callable[[Call], Hashable]:
