@@ -218,7 +218,7 @@ inline retire() { attached {
     }
     if
 #if CLOSE
-    :: leaving && over -> line_wake_all(idle, searching)
+    :: leaving && over -> line_wake(idle, searching)
 #endif
 #if LIMIT_MOVES
     :: leaving && !over && excess -> line_wake(idle, searching)
@@ -244,7 +244,7 @@ inline release() { attached {
     :: else
     fi;
     if
-    :: yes -> line_wake_all(idle, searching)
+    :: yes -> line_wake(idle, searching)
     :: else
     fi;
     yes = false

@@ -78,7 +78,7 @@ close_gate:
 #ifndef WITHOUT_WAKE_IN_CLOSE_GATE
     finished(yes);
     if
-    :: yes -> line_wake_all(idle, searching)
+    :: yes -> line_wake(idle, searching)
     :: else
     fi
 #endif

@@ -1,4 +1,5 @@
 from concurrent.futures import CancelledError
+from functools import reduce
 
 import pytest
 
@@ -60,6 +61,12 @@ def test_an_interrupt_stops_a_chain_between_steps(pool, gate, stuck, scripted):
 
 def test_a_chain_is_named_after_its_steps():
     assert retry()(pipeline(noop, identity)).__name__ == "pipeline(noop, identity)"
+
+
+def test_the_name_of_a_folded_pipeline_stays_short(call):
+    folded = reduce(pipeline, [abs] * 2_000)
+    assert len(folded.__name__) < 1_100
+    assert call(folded, -1) == 1
 
 
 def test_on_result_sees_the_outcome_and_passes_it_on(call, scripted):

@@ -276,11 +276,11 @@ cdef bint retire(Hub* hub, bint timed_out, Word* retired) noexcept nogil:
     if hub.workers.get() <= worker_limit(hub):
         hub.attention.clear_bits(EXCESS)
     hub.idle.lock.release()
-    if leaving and over:
-        line_wake_all(&hub.idle, &hub.searching)
-        line_wake_all(&hub.bench, NULL)
-    elif leaving and hub.attention.get() & EXCESS:
+    # One by one: a crowd that waits for the GIL takes quadratic time.
+    if leaving and (over or hub.attention.get() & EXCESS):
         line_wake(&hub.idle, &hub.searching)
+    if leaving and over:
+        line_wake_all(&hub.bench, NULL)
     return leaving
 
 
@@ -308,7 +308,7 @@ cdef inline void release(Hub* hub, int64_t jobs) noexcept nogil:
     if unlikely(hub.joiners.length.get() | hub.closing.get() != 0) and drained(&hub.counts):
         line_wake_all(&hub.joiners, NULL)
         if hub.closing.get():
-            line_wake_all(&hub.idle, &hub.searching)
+            line_wake(&hub.idle, &hub.searching)
 
 
 cdef void close_gate(Hub* hub, int64_t flags) noexcept nogil:
@@ -316,5 +316,5 @@ cdef void close_gate(Hub* hub, int64_t flags) noexcept nogil:
     hub.counts.gate.set_bits(flags)
     line_wake_all(&hub.producers, &hub.producers_waking)
     if finished(hub):
-        line_wake_all(&hub.idle, &hub.searching)
+        line_wake(&hub.idle, &hub.searching)
         line_wake_all(&hub.bench, NULL)

@@ -29,6 +29,7 @@ cdef struct Parker:
     Parker* behind
     bint in_line
     bint recalled  # from the bench, and not just woken
+    Word* called_off  # the flag that can end its wait in a line, or NULL
     # See relay.pyx.
     int relay
     bint is_relayed
@@ -145,6 +146,20 @@ cdef void line_wake_all(Line* line, Word* in_flight) noexcept nogil:
         behind = parker.behind
         unpark(parker)
         parker = behind
+
+
+cdef void line_wake_called_off(Line* line, Word* in_flight, Word* called_off) noexcept nogil:
+    line.lock.acquire()
+    cdef Parker* parker = line.first
+    cdef Parker* behind
+    while parker:
+        behind = parker.behind
+        if parker.called_off == called_off:
+            line_remove(line, parker)
+            in_flight.add(1)
+            unpark(parker)
+        parker = behind
+    line.lock.release()
 
 
 # A guess, kept by ewp's own waits, that nobody holds the GIL. Asking for it while

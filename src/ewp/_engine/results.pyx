@@ -136,7 +136,7 @@ cdef class Results:
                 self.pop_outcome()
             self.busy.set(0)
         else:  # it may be waiting for room
-            line_wake_all(&stream.engine.hub.producers, &stream.engine.hub.producers_waking)
+            wake_called_off(&stream.engine.hub, &stream.closed)
         raise_deferred()
 
     @cython.final

@@ -81,7 +81,11 @@ cdef class Lookout:
 
     def call_off(self):
         self.called_off.set_bits(1)
-        line_wake_all(&self.engine.hub.producers, &self.engine.hub.producers_waking)
+        wake_called_off(&self.engine.hub, &self.called_off)
+
+
+cdef inline void wake_called_off(Hub* hub, Word* called_off) noexcept:
+    line_wake_called_off(&hub.producers, &hub.producers_waking, called_off)
 
 
 cdef inline Word* watch_for(Word* called_off) noexcept:

@@ -170,6 +170,7 @@ cdef bint wait_in_line(
     """Stand in `line` until `condition` holds (True) or the deadline passes."""
     cdef Bell bell = Bell.__new__(Bell)
     cdef bint at_front = False, woken
+    bell.parker.called_off = role().called_off
     while True:
         line_enter(line, bell.parker, at_front)
         woken = not condition(subject) and park_detached(bell.parker, deadline)

@@ -19,10 +19,11 @@ cdef object bag_with(object bag, object item, list spare):
 
 
 cdef object bag_without(object bag, object item):
-    cdef Py_ssize_t index
+    cdef Py_ssize_t turn, index
     if type(bag) is not list:
         return None if bag is item else bag
-    for index in range(len(<list>bag) - 1, -1, -1):
+    for turn in range(len(<list>bag)):  # from both ends, as the oldest or the newest usually goes
+        index = turn // 2 if turn % 2 else len(<list>bag) - 1 - turn // 2
         if (<list>bag)[index] is item:
             del (<list>bag)[index]
             break

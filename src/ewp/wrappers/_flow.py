@@ -18,6 +18,8 @@ from ewp.wrappers._wrap import (
     set_name,
 )
 
+_LONGEST_NAMES = 1000
+
 P = ParamSpec("P")
 A = TypeVar("A")
 B = TypeVar("B")
@@ -137,5 +139,8 @@ def _sequence(
 
     # Not `wrap`: this is a new function, with a name and a default key of its own.
     sequence = function_for(Wrapped(first, steps))
-    set_name(sequence, f"{kind}({', '.join(Call(fn).name for fn in functions)})")
+    names = ", ".join(Call(fn).name for fn in functions)
+    if len(names) > _LONGEST_NAMES:  # nested ones would each repeat all that is inside them
+        names = f"{names[:_LONGEST_NAMES]}<...>"  # shared lockers refuse a name with brackets
+    set_name(sequence, f"{kind}({names})")
     return sequence
