@@ -2,14 +2,14 @@
 
 import contextlib
 import functools
-import sys
-from types import SimpleNamespace
+import gc
+from types import GeneratorType, SimpleNamespace
 
 import pytest
 
 import ewp
 from ewp import Duplicate, retry, unique
-from support import PATIENCE, eventually, identity, noop, throw
+from support import PATIENCE, identity, noop, throw
 
 
 def decorated(fn):
@@ -196,30 +196,44 @@ def test_a_retry_passes_the_window_of_its_late_call(timed_pool, clock, stuck, ga
 def test_a_duplicate_that_is_being_refused_does_not_discard_the_retry(
     timed_pool, clock, settle, scripted
 ):
-    keys, refusal, asked = ewp.MemoryLocker(), ewp.Future(), []
-
-    def try_acquire(key):
-        asked.append(key)
-        return keys.try_acquire(key) or refusal
-
-    once = unique(window=60, locker=SimpleNamespace(try_acquire=try_acquire))(noop)
+    keys, refusal = ewp.MemoryLocker(), ewp.Future()
+    locker = SimpleNamespace(try_acquire=lambda key: keys.try_acquire(key) or refusal)
+    once = unique(window=60, locker=locker)(noop)
     future = timed_pool.submit(retry(backoff=1)(ewp.chain(once, scripted(OSError(), None))))
     settle(timed_pool, 1)
     duplicate = timed_pool.submit(once)
     clock.advance(1)
-    eventually(lambda: len(asked) == 3)
+    settle(timed_pool, 2)
     refusal.set_result(None)
     assert future.exception(PATIENCE) is None
     assert isinstance(duplicate.exception(PATIENCE), Duplicate)
 
 
-def test_failed_attempts_take_no_memory():
-    sizes = []
-    once = unique(window=60, locker=ewp.MemoryLocker())(sys.getallocatedblocks)
-    failing = ewp.pipeline(once, lambda size: sizes.append(size) or throw(OSError()))
-    with pytest.raises(OSError):
-        retry(2_000, backoff=0)(failing)()
-    assert sizes[-1] - sizes[0] < 2 * len(sizes)  # one is the number itself
+def test_a_retry_does_not_join_another_job_that_holds_its_key(timed_pool, clock, settle, scripted):
+    def cached(job, inner):
+        yield 0
+
+    locker = ewp.MemoryLocker()
+    fetch = unique("key", window=60, locker=locker)(ewp.wrap(noop, cached))
+    future = timed_pool.submit(retry(backoff=1)(ewp.chain(fetch, scripted(OSError(), None))))
+    settle(timed_pool, 1)
+    lease = locker.try_acquire(("unique", "key"))  # no call has started, so no window has
+    clock.advance(1)
+    assert isinstance(future.exception(PATIENCE), Duplicate)
+    lease.release()
+
+
+def test_a_window_keeps_no_steps_of_failed_attempts(call):
+    def poll(job, inner):
+        yield inner
+        if job.attempt < 50:
+            raise OSError
+        gc.collect()
+        generators = [thing for thing in gc.get_objects() if type(thing) is GeneratorType]
+        return [generator.__name__ for generator in generators].count("poll")
+
+    once = unique(window=60, locker=ewp.MemoryLocker())(noop)
+    assert call(retry(50, backoff=0)(ewp.wrap(once, poll))) == 1
 
 
 def test_steps_that_skip_a_duplicate_are_no_retry(call):

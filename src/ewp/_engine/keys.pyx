@@ -173,15 +173,13 @@ cdef class KeyTable:
                 place.nested = True
                 return True
             # A job is no duplicate of its own outer wrapper, or of its own earlier attempt.
-            is_its_own = taker is not None and (
-                place.is_retry or (line.taker is taker.identity and holds(job, line, place.limit))
+            is_its_own = taker is not None and line.taker is taker.identity and (
+                place.is_retry or holds(job, line, place.limit)
             )
             await_unlocked(<PyObject*>self)
             with cython.critical_section(self):
                 in_table = line.holders > 0
                 place.nested = in_table and is_its_own
-                if place.nested:
-                    line.taker = taker.identity  # a duplicate may be asking a shared locker
                 if place.nested or (in_table and line.first is None and line.holders < place.limit):
                     hold(line, place)
                     return True

@@ -16,10 +16,14 @@ cdef class Window:
         """Until that long from now."""
         self.end = max(self.end, min(self.clock.read() + nanoseconds(seconds), NEVER))
 
+    @property
+    def is_open(self):
+        return self.clock.read() < self.end
+
     def admits_retry(self):
-        """True once after each failure, until it ends."""
+        """True once after each failure, while it is open."""
         is_waived, self.is_waived = self.is_waived, False
-        return is_waived and self.clock.read() < self.end
+        return is_waived and self.is_open
 
 
 cdef Task whole_job(Task task):

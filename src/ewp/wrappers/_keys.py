@@ -64,15 +64,19 @@ def unique(
         own = window_of(job, table, local, seconds > 0)
         is_retry = own is not None and own.admits_retry()
         place = table.try_take(job, local, is_retry)
+        if place is None and is_retry and remote is not None:  # a duplicate is being refused
+            place = table.take(job, local)
+            if place.turn is not None:
+                yield place.turn
         if place is None:
             raise _duplicate(call)
-        if remote is None or (place.nested and not is_retry):
+        if remote is None or place.nested:
             value = yield call
             place.keep(seconds)
         elif (yield from (claim := Claim(job, remote, name)).attempt()):
             value = yield claim.guarded(call)
             claim.keep(seconds - place.age)
-        elif is_retry:  # what holds the key is its own window
+        elif is_retry and own is not None and own.is_open:  # that is what holds the key
             return (yield call)
         else:
             raise _duplicate(call)
