@@ -104,13 +104,15 @@ def test_finished_jobs_leave_no_files_and_no_descriptors(locker, pool, tmp_path)
 
 
 def test_exit_leaves_the_seat_vacant(source, tmp_path):
-    assert run_script(source("acquire('a').release()")).stderr == ""
+    script = "ewp.integrations._seats._graces.pause = 1000; acquire('a').release()"
+    assert run_script(source(script)).stderr == ""
     assert (tmp_path / "0.ewp-seat").read_bytes()[1:].isspace()
 
 
 def test_seats_are_reused(locker, tmp_path):
     for key in range(20):
         acquire(locker, key).release()
+        eventually(lambda: not open_files(tmp_path))
     assert [path.name for path in tmp_path.glob("*.ewp-seat")] == ["0.ewp-seat"]
 
 
@@ -324,6 +326,7 @@ def test_chores_go_on_after_a_timer_could_not_be_set(without_timers):
 def test_an_attempt_that_raises_takes_no_key_later(locker, tmp_path, monkeypatch, without_timers):
     monkeypatch.setattr(filelock, "_soon", Chores(0))
     acquire(locker, "a").release(1000)
+    eventually(lambda: not open_files(tmp_path))  # the seat needs a timer until then
     with File(str(lock_files(tmp_path)[0])) as file:
         eventually(file.try_lock)
         with without_timers():

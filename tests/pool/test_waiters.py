@@ -9,7 +9,7 @@ import ewp
 from support import PATIENCE, identity, needs_fork, run_script
 
 
-@pytest.mark.parametrize("timeouts", [[PATIENCE], [1e-5, 1e-4, 3e-4, PATIENCE]], ids=str)
+@pytest.mark.parametrize("timeouts", [[None], [1e-5, 1e-4, 3e-4, None]], ids=str)
 def test_each_waiter_is_woken_though_others_give_up(pool, timeouts):
     def client(number):
         timeout = timeouts[number % len(timeouts)]
@@ -18,7 +18,7 @@ def test_each_waiter_is_woken_though_others_give_up(pool, timeouts):
             try:
                 assert future.result(timeout) == turn
             except TimeoutError:
-                assert timeout != PATIENCE
+                assert timeout is not None
         return number
 
     with ThreadPoolExecutor(48) as clients:
@@ -29,7 +29,7 @@ def test_no_waiter_depends_on_what_another_does_next():
     future, all_woken = ewp.Future(), threading.Barrier(32)
 
     def client(_number):
-        future.result(PATIENCE)
+        future.result()
         return all_woken.wait(PATIENCE)
 
     with ThreadPoolExecutor(32) as clients:
