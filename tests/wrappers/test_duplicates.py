@@ -193,12 +193,27 @@ def test_a_retry_passes_the_window_of_its_late_call(timed_pool, clock, stuck, ga
     assert future.result(PATIENCE) == "late"
 
 
-def test_a_duplicate_that_is_being_refused_does_not_discard_the_retry(
+def test_a_refusal_that_outlasts_the_window_does_not_discard_the_retry(
     timed_pool, clock, settle, scripted
+):
+    lease, refusal = ewp.MemoryLocker().try_acquire("key"), ewp.Future()
+    answers = iter([lease, refusal, lease])
+    locker = SimpleNamespace(try_acquire=lambda key: next(answers))
+    once = unique(window=60, locker=locker)(noop)
+    future = timed_pool.submit(retry(backoff=0)(ewp.chain(once, scripted(OSError(), None))))
+    settle(timed_pool, 1)
+    clock.advance(61)
+    refusal.set_result(None)
+    assert future.exception(PATIENCE) is None
+
+
+@pytest.mark.parametrize("is_stacked", [False, True])
+def test_a_duplicate_that_is_being_refused_does_not_discard_the_retry(
+    timed_pool, clock, settle, scripted, is_stacked
 ):
     keys, refusal = ewp.MemoryLocker(), ewp.Future()
     locker = SimpleNamespace(try_acquire=lambda key: keys.try_acquire(key) or refusal)
-    once = unique(window=60, locker=locker)(noop)
+    once = unique(window=60, locker=locker)(unique(locker=locker)(noop) if is_stacked else noop)
     future = timed_pool.submit(retry(backoff=1)(ewp.chain(once, scripted(OSError(), None))))
     settle(timed_pool, 1)
     duplicate = timed_pool.submit(once)
@@ -256,6 +271,16 @@ def test_stacked_uniques_run_their_job_and_keep_the_longer_window(call, windows)
     assert call(fn, 1) == 1
     with pytest.raises(Duplicate):
         call(fn, 2)
+
+
+@pytest.mark.parametrize("windows", [(60, None), (None, 60)])
+def test_stacked_uniques_keep_a_shared_key_from_other_processes(call, scripted, windows):
+    locker = OwnLocker()
+    outer, inner = (unique("key", window=window, locker=locker) for window in windows)
+    leases = []
+    rival = outer(inner(lambda: leases.append(locker.try_acquire(("unique", "key")))))
+    call(retry(backoff=0)(ewp.chain(rival, scripted(OSError(), None))))
+    assert [*leases, locker.try_acquire(("unique", "key"))] == [None] * 3
 
 
 def test_calls_that_a_decorator_repeats_are_duplicates(call):

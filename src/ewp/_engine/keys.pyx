@@ -19,6 +19,7 @@ cdef class KeyLine:
     cdef KeyLine twin  # the next with the same hash
     cdef Py_ssize_t holders
     cdef object taker  # the identity of the job that opened it, if that did not mean to wait
+    cdef object claim
     cdef Place holding  # the newest of the jobs' places that are HOLDING
     cdef Place first, last  # the waiters
     cdef Py_ssize_t pressing  # how many of those may hold up a worker
@@ -61,6 +62,25 @@ cdef class Place(Hook):
     def lapse(self, double seconds):
         """Hold the key until the call started that long ago, whether or not it has ended."""
         self.span, self.lapses = nanoseconds(seconds), True
+
+    def adopt_key(self):
+        """Having waited for the key, count as the job that opened it."""
+        cdef object identity = whole_job(self.task).identity
+        with cython.critical_section(self.table):
+            if self.standing == HOLDING:
+                self.line.taker = identity
+
+    @property
+    def claim(self):
+        """What the key's holder has of a shared locker. Nested places see it too."""
+        with cython.critical_section(self.table):
+            return None if self.line is None else self.line.claim
+
+    @claim.setter
+    def claim(self, claim):
+        with cython.critical_section(self.table):
+            if self.line is not None:  # the old one is dropped outside
+                self.line.claim, claim = claim, self.line.claim
 
     @property
     def age(self):

@@ -68,18 +68,25 @@ def unique(
             place = table.take(job, local)
             if place.turn is not None:
                 yield place.turn
+            place.adopt_key()
         if place is None:
             raise _duplicate(call)
-        if remote is None or place.nested:
+        if remote is None:
             value = yield call
             place.keep(seconds)
-        elif (yield from (claim := Claim(job, remote, name)).attempt()):
+        elif place.nested:
+            value = yield call
+            if (outer := place.claim) is not None:
+                outer.keep(seconds - place.age)
+        else:
+            claim = place.claim = Claim(job, remote, name)
+            if not (yield from claim.attempt()):
+                if is_retry and own is not None and own.is_open:  # that is what holds the key
+                    return (yield call)
+                if not (is_retry and (yield from claim.attempt())):  # it has closed meanwhile
+                    raise _duplicate(call)
             value = yield claim.guarded(call)
             claim.keep(seconds - place.age)
-        elif is_retry and own is not None and own.is_open:  # that is what holds the key
-            return (yield call)
-        else:
-            raise _duplicate(call)
         if own is not None:
             own.extend(seconds - place.age)
         return value

@@ -53,8 +53,8 @@ class Claim:
         return scope
 
     def keep(self, seconds: float) -> None:
-        """Let the key stay taken until that long from now."""
-        self._kept_until = self._job.clock.now() + seconds
+        """Let the key stay taken until at least that long from now."""
+        self._kept_until = max(self._kept_until, self._job.clock.now() + seconds)
 
     def _lease(self) -> Lease | None:
         answer = self._answer
