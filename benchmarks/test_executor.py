@@ -2,11 +2,13 @@
 
 import asyncio
 import concurrent.futures
+import statistics
 import subprocess
 import sys
 import threading
 import time
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -198,3 +200,26 @@ def test_cpu_bound(race, peer, call):
 
     arrange = partial(fresh, "ewp" if peer == "loop" else peer)
     race(arrange, work, len(items), 5, expect=list(map(crunch, items)))
+
+
+FIRST_MAP_PROBE = """
+import time
+from peers import crunch, fresh
+items = range(3_000)
+with fresh({pool!r}) as pool:
+    began = time.perf_counter_ns()
+    results = list({mapper}(crunch, items))
+    print((time.perf_counter_ns() - began) / len(items))
+assert results == list(map(crunch, items))
+"""
+
+
+@pytest.mark.skipif(not FREE_THREADED, reason="there is a GIL")
+@pytest.mark.row("CPU-bound jobs of 100 us, in a new process", loop=1.8)
+@peers("loop", "stdlib")
+def test_cpu_bound_in_a_new_process(record, peer):
+    """An unused heap puts the items side by side, so that workers can share cache lines."""
+    pool, mapper = ("ewp", "map") if peer == "loop" else (peer, "pool.map")
+    command = [sys.executable, "-c", FIRST_MAP_PROBE.format(pool=pool, mapper=mapper)]
+    times = [float(subprocess.check_output(command, cwd=Path(__file__).parent)) for _ in range(5)]
+    record(statistics.median(times), "ns")

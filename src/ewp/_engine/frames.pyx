@@ -61,6 +61,8 @@ cdef inline void run(Worker worker, Frame* frame, bint bare) noexcept:
     if unlikely(frame.job != NULL):
         Py_XDECREF(frame.job)
     if not bare:
+        if keeps_numbers_apart(worker):
+            free_numbers_of(frame)
         discard(frame.packed)
         Py_XDECREF(frame.item)
     elif not PARALLEL or frame.kind == BARE:
@@ -78,6 +80,14 @@ cdef inline void run(Worker worker, Frame* frame, bint bare) noexcept:
         deposit(<Stream>frame.owner, frame.index, result, ending)
         release(hub, 1)
     Py_XDECREF(frame.owner)
+
+
+cdef inline void free_numbers_of(Frame* frame) noexcept:
+    cdef Packed* packed = frame.packed
+    if packed:
+        free_numbers(arguments(packed), item_count(packed.nargs, packed.kwnames) - 1)
+    else:
+        free_numbers(&frame.item, frame.item != NULL)
 
 
 cdef PyObject* mishap(Worker worker, Frame* frame, PyObject* result, Ending* ending) noexcept:

@@ -41,6 +41,11 @@ cdef inline void begin_slice(Worker worker) noexcept:
         note_running(moment)
 
 
+cdef inline bint keeps_numbers_apart(Worker worker) noexcept:
+    """See `free_number`. Tiny jobs run on one worker, and gain from its free list."""
+    return PARALLEL and worker.pace.stride < LONGEST_STRIDE
+
+
 cdef inline void update_hint(Word* hint, int64_t time) noexcept:
     """Writes only if the hint is a third off, since other cores read it."""
     if not 2 * time <= 3 * hint.get() <= 4 * time:

@@ -26,6 +26,23 @@ inline void disown(PyObject *object) {
     for (uint32_t own = object->ob_ref_local; own; own--) Py_DECREF(shared(object));
 }
 
+inline bool is_last_shared(PyObject *object) {
+    return _Py_atomic_load_ssize(&object->ob_ref_shared) == _Py_REF_SHARED(1, _Py_REF_MERGED);
+}
+
+// Drops the last reference to a number that was given, past this thread's free list. From there it
+// would hold the next job's temporaries, on one cache line with those of the worker that got its
+// neighbour. False, with nothing done, for anything else.
+inline bool free_number(PyObject *object) {
+    Py_ssize_t last = _Py_REF_SHARED(1, _Py_REF_MERGED);
+    if (!(PyLong_CheckExact(object) || PyFloat_CheckExact(object)) || !is_last_shared(object) ||
+        !_Py_atomic_compare_exchange_ssize(&object->ob_ref_shared, &last, _Py_REF_MERGED)) {
+        return false;
+    }
+    Py_TYPE(object)->tp_free(object);
+    return true;
+}
+
 // Before a short critical section: CPython meets a held mutex with a system call at once.
 inline void await_unlocked(PyObject *object) {
     uint8_t *bits = &object->ob_mutex._bits;
@@ -39,6 +56,8 @@ inline void forget_holder(PyObject *object) { object->ob_mutex = PyMutex{}; }
 inline bool made_here(PyObject *) { return false; }
 inline PyObject *shared(PyObject *object) { return Py_XNewRef(object); }
 inline void disown(PyObject *) {}
+inline bool is_last_shared(PyObject *) { return false; }
+inline bool free_number(PyObject *) { return false; }
 inline void await_unlocked(PyObject *) {}
 inline void forget_holder(PyObject *) {}
 #endif

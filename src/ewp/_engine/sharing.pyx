@@ -5,6 +5,8 @@ cdef extern from "sharing.h" namespace "ewp":
     bint made_here(PyObject* value)
     PyObject* shared(PyObject* value)  # a new reference
     void disown(PyObject* value)
+    bint is_last_shared(PyObject* value)
+    bint free_number(PyObject* value)
     void await_unlocked(PyObject* locked)
     void forget_holder(PyObject* locked)
 
@@ -24,6 +26,20 @@ cdef inline void give_away_leaf(PyObject* value) noexcept:
     """Another thread is to drop the caller's reference."""
     if made_here(value) and is_leaf(value):
         Py_XDECREF(shared(value))
+
+
+cdef inline void free_numbers(PyObject** values, Py_ssize_t count) noexcept:
+    """For references that are about to be dropped. Those that it has freed become NULL."""
+    cdef Py_ssize_t index
+    for index in range(count):
+        if free_number(values[index]):
+            values[index] = NULL
+
+
+cdef inline void drop_given_tuple(PyObject* values) noexcept:
+    if values and is_last_shared(values):
+        free_numbers(items_of(values), PyTuple_GET_SIZE(values))
+    Py_XDECREF(values)
 
 
 cdef int give_away(PyObject* value, void* _unused) noexcept:

@@ -219,6 +219,8 @@ cdef inline bint trade_for_next(Worker worker, Stream stream, Frame* frame,
         stream.bell.ring()
     if traded:
         offer_room(worker.hub)
+        if keeps_numbers_apart(worker):
+            free_numbers(&item, 1)
         Py_XDECREF(item)
     return traded
 

@@ -413,9 +413,12 @@ cdef inline void leave_task(PyObject* outer) noexcept:
 
 cdef void run_task(Worker worker, Frame* frame) noexcept:
     cdef Task task = task_of(<FutureCore>frame.owner)
+    cdef PyObject* args = NULL
     prefetch(<void*>task, TASK_SIZE)
     if task is not None and task.claim():
         frame.job = <PyObject*>task
+        if keeps_numbers_apart(worker):
+            args = retained(<PyObject*>task.args)
         if worker.searching:
             pass_on(worker)
         if task.stray is None:  # a call that has timed out is still using the last one
@@ -428,3 +431,5 @@ cdef void run_task(Worker worker, Frame* frame) noexcept:
         worker.engine.stale.add(-1)
     pop_frame(worker, frame)
     Py_XDECREF(frame.owner)
+    task = None
+    drop_given_tuple(args)
