@@ -283,6 +283,21 @@ def test_stacked_uniques_keep_a_shared_key_from_other_processes(call, scripted, 
     assert [*leases, locker.try_acquire(("unique", "key"))] == [None] * 3
 
 
+@pytest.mark.parametrize("windows", [(60, None), (None, 60), (60, 60)])
+def test_a_retry_that_had_no_lease_does_not_lengthen_its_window(timed_pool, clock, settle, windows):
+    answers = iter([ewp.MemoryLocker().try_acquire("key")])
+    locker = SimpleNamespace(try_acquire=lambda key: next(answers, None))
+    outer, inner = (unique("key", window=window, locker=locker) for window in windows)
+    runs = []
+    steps = ewp.chain(outer(inner(lambda: runs.append(1))), lambda: throw(OSError()))
+    future = timed_pool.submit(retry(attempts=3, backoff=40)(steps))
+    for _ in range(2):
+        settle(timed_pool, 1)
+        clock.advance(40)
+    assert isinstance(future.exception(PATIENCE), Duplicate)
+    assert len(runs) == 2
+
+
 def test_calls_that_a_decorator_repeats_are_duplicates(call):
     sent = []
     send = unique(identity, window=60, locker=ewp.MemoryLocker())(sent.append)

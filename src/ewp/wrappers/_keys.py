@@ -76,8 +76,9 @@ def unique(
             place.keep(seconds)
         elif place.nested:
             value = yield call
-            if (outer := place.claim) is not None:
-                outer.keep(seconds - place.age)
+            if (outer := place.claim) is None or not outer.is_granted():
+                return value  # the shared window stays as it is, so the job's own must
+            outer.keep(seconds - place.age)
         else:
             claim = place.claim = Claim(job, remote, name)
             if not (yield from claim.attempt()):

@@ -31,6 +31,9 @@ class Claim:
         self._answer = self._locker.try_acquire(self._key)
         if isinstance(self._answer, Future):
             yield self._answer
+        return self.is_granted()
+
+    def is_granted(self) -> bool:
         return self._lease() is not None
 
     def acquire(self) -> Steps:
