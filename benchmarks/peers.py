@@ -13,7 +13,7 @@ import pytest
 
 import ewp
 
-STDLIB_DEFAULT_WORKERS = min(32, (os.cpu_count() or 1) + 4)
+STDLIB_DEFAULT_WORKERS = min(32, (os.process_cpu_count() or 1) + 4)
 
 
 @dataclass
@@ -69,9 +69,6 @@ def contestant(peer, workers=None, **ewp_options):
             pool.shutdown()
 
         return Contestant(pool, pool.submit, finish)
-    if peer == "fastthreadpool":
-        pool = pytest.importorskip("fastthreadpool").Pool(workers or -9999, done_callback=False)
-        return Contestant(pool, pool.submit, pool.shutdown)
     assert peer == "bare"
     return _bare(workers or 4)
 

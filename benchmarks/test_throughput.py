@@ -24,8 +24,8 @@ request_id = contextvars.ContextVar("request_id")
 FAST_PEERS = {"ewp", "bare"}
 
 
-@pytest.mark.row("enqueue from {producers} threads", stdlib=50, fastthreadpool=8, bare=1 / 1.5)
-@peers("stdlib", "ThreadPool", "threadlet", "fastthreadpool", "bare")
+@pytest.mark.row("enqueue from {producers} threads", stdlib=50, bare=1 / 1.5)
+@peers("stdlib", "ThreadPool", "threadlet", "bare")
 @pytest.mark.parametrize("producers", [1, 4, 100])
 def test_enqueue(race, peer, producers):
     # Both sizes are long enough to make starting and stopping threads a small part.

@@ -56,7 +56,7 @@ def read_order(environ):
         raise Refusal(HTTPStatus(413), f"an order is at most {LARGEST_ORDER} bytes")
     try:
         order = json.loads(environ["wsgi.input"].read(int(length)))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise Refusal(HTTPStatus.BAD_REQUEST, "the body is not JSON") from None
     except OSError:
         raise Refusal(HTTPStatus.REQUEST_TIMEOUT, "the body did not arrive") from None

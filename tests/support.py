@@ -21,9 +21,6 @@ PATIENCE = 20
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-starts_threads_at_exit = pytest.mark.skipif(
-    (3, 12) <= sys.version_info < (3, 12, 3), reason="starts no thread once main has returned"
-)
 
 
 def noop():

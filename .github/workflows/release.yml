@@ -45,7 +45,7 @@ jobs:
     steps:
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.14"
+          python-version: "3.15"
       - uses: actions/download-artifact@v8
         with:
           name: dist-source

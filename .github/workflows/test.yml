@@ -15,12 +15,10 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, ubuntu-24.04-arm, macos-latest, windows-latest]
-        python: ["3.11", "3.14", "3.14t"]
+        python: ["3.15", "3.15t"]
         include:
-          - { os: ubuntu-latest, python: "3.12" }
-          - { os: ubuntu-latest, python: "3.13" }
-          - { os: ubuntu-latest, python: "3.15" }
-          - { os: ubuntu-latest, python: "3.15t" }
+          - { os: ubuntu-latest, python: "3.14" }
+          - { os: ubuntu-latest, python: "3.14t" }
     runs-on: ${{ matrix.os }}
     timeout-minutes: 30
     steps:
@@ -30,7 +28,6 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - run: python -m pip install --upgrade "pip>=25.1"
       - run: python -m pip install . --group test --only-binary hypothesis
       - run: python -m pytest
       - name: Stress the engine where memory is weakly ordered
@@ -48,7 +45,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - run: sudo apt-get update && sudo apt-get install --yes redis-server wrk
       - name: Let the runner's Chromium start its sandbox
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from functools import partial
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ewp import _checks
 from ewp._core import Engine, Future, Lookout, Waiter, call_on, holding, inbox_of, stand_in
@@ -20,8 +20,6 @@ from ewp._core import Engine, Future, Lookout, Waiter, call_on, holding, inbox_o
 if TYPE_CHECKING:
     from ewp._leftovers import Leftovers
     from ewp._supervisor import Supervisor
-
-T = TypeVar("T")
 
 
 def relay_for(callback: Callable[..., object]) -> object:
@@ -36,10 +34,6 @@ def by_inbox(future: Future[Any], callback: Callable[[Future[Any]], object]) -> 
     loop, cells = asyncio._get_running_loop(), callback.__closure__ or ()
     if loop is None or not any(cell.cell_contents is loop for cell in cells):
         return callback  # it is for another loop
-    if sys.version_info < (3, 14) and callback.__name__ == "_call_set_state":
-        # There it would wake the loop even from the loop's own thread.
-        free = dict(zip(callback.__code__.co_freevars, cells, strict=True))
-        callback = partial(free["_set_state"].cell_contents, free["destination"].cell_contents)
     inbox = inbox_of(loop)
     inbox.expect(future)
     return partial(inbox.relay, callback)
@@ -108,7 +102,7 @@ def _take_turn(turn: Future[Future[Any]], offer: Callable[[], Future[Any] | None
     return True
 
 
-def _join_line(
+def _join_line[T](
     engine: Engine, turn: Future[Future[T]], offer: Callable[[], Future[T] | None]
 ) -> _Line:
     """Needs the lock."""
@@ -120,7 +114,7 @@ def _join_line(
     return line
 
 
-async def _submit_in_turn(engine: Engine, offer: Callable[[], Future[T] | None]) -> Future[T]:
+async def _submit_in_turn[T](engine: Engine, offer: Callable[[], Future[T] | None]) -> Future[T]:
     turn: Future[Future[T]] = _Turn()
     line = holding(_lock, _join_line, engine, turn, offer)
     try:
@@ -132,7 +126,7 @@ async def _submit_in_turn(engine: Engine, offer: Callable[[], Future[T] | None])
         raise
 
 
-def run(
+def run[T](
     engine: Engine, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Awaitable[T]:
     loop = asyncio.get_running_loop()  # under trio, fail before the job is accepted
@@ -145,7 +139,7 @@ def run(
     return _run_in_turn(engine, partial(copy_context().run, engine.offer, fn, args, kwargs), loop)
 
 
-async def _run_in_turn(
+async def _run_in_turn[T](
     engine: Engine, offer: Callable[[], Future[T] | None], loop: asyncio.AbstractEventLoop
 ) -> T:
     # In no variable: the traceback holds this frame, and the future holds the error.

@@ -12,9 +12,9 @@ from ewp._core import as_seconds
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from datetime import timedelta
-    from typing import Any, TypeAlias
+    from typing import Any
 
-    Duration: TypeAlias = float | timedelta
+    type Duration = float | timedelta
 
 MOST_WORKERS = 32_768
 LARGEST_CAPACITY = 1_000_000_000

@@ -86,7 +86,7 @@ class ControlLoop:
         fire = self._cycle_elsewhere if engine.clock is system_clock else self._cycle
         try:
             self._timer = engine.clock.call_later(self._interval, fire)
-        except (RuntimeError, MemoryError):
+        except RuntimeError, MemoryError:
             # No timer thread. Grow on demand meanwhile: each new worker tries again.
             least, most = supervisor.bounds
             engine.set_bounds(least, most, most)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import queue
-import sys
 import threading
 from concurrent.futures import thread as stdlib
 from concurrent.futures._base import LOGGER
@@ -19,20 +18,13 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from concurrent.futures import Future
     from types import TracebackType
-    from typing import Any, Literal, ParamSpec, TypeVar
+    from typing import Any, Literal
 
     from ewp._core import Job, Results, Worker
     from ewp._stats import Stats
 
-    P = ParamSpec("P")
-    T = TypeVar("T")
 
 IDLE_TIMEOUT = 5.0
-
-if sys.version_info >= (3, 13):
-    _cpu_count = os.process_cpu_count
-else:
-    _cpu_count = os.cpu_count
 
 
 class _StdlibSupervisor(Supervisor):
@@ -108,7 +100,7 @@ class ThreadPoolExecutor(Submitter, stdlib.ThreadPoolExecutor):
         initargs: tuple[Any, ...] = (),
     ) -> None:
         if max_workers is None:
-            max_workers = min(32, (_cpu_count() or 1) + 4)
+            max_workers = min(32, (os.process_cpu_count() or 1) + 4)
         if max_workers <= 0:
             raise ValueError("max_workers must be greater than 0")
         if initializer is not None and not callable(initializer):
@@ -135,11 +127,11 @@ class ThreadPoolExecutor(Submitter, stdlib.ThreadPoolExecutor):
 
     if TYPE_CHECKING:  # `as_completed` gives the stdlib's type, which must index a dict of these
 
-        def submit(  # type: ignore[override]
+        def submit[**P, T](  # type: ignore[override]
             self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
         ) -> Future[T]: ...
 
-    def map(
+    def map[T](
         self,
         fn: Callable[..., T],
         *iterables: Iterable[Any],
@@ -147,7 +139,7 @@ class ThreadPoolExecutor(Submitter, stdlib.ThreadPoolExecutor):
         chunksize: int = 1,
         buffersize: int | None = None,
     ) -> Results[T]:
-        """As the stdlib's, with 3.14's `buffersize` on every version."""
+        """As the stdlib's."""
         _checks.map_arguments(buffersize)
         return start_map(self, fn, iterables, window=buffersize, timeout=timeout)
 

@@ -5,16 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from ewp import _checks
 from ewp._core import CancelToken, Future, Lookout, current_job
 
 if TYPE_CHECKING:
     from ewp._pool import Pool
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class Group:
@@ -42,7 +39,7 @@ class Group:
         """Whether the group has stopped taking on work, after a failure or `cancel`."""
         return self._cancelled
 
-    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+    def submit[**P, T](self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """As `Pool.submit`. Once the group is cancelled, so is the future, and nothing runs."""
         if not self._open:
             raise RuntimeError(
@@ -138,7 +135,7 @@ class Group:
         self._pending.pop(future, None)
 
 
-def _never_run(fn: Callable[..., T]) -> Future[T]:
+def _never_run[T](fn: Callable[..., T]) -> Future[T]:
     _checks.function(fn, "fn")
     future: Future[T] = Future()
     future.cancel()

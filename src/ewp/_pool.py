@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from contextlib import AbstractContextManager
     from datetime import datetime
     from types import TracebackType
-    from typing import Any, ParamSpec, Self, TypeVar
+    from typing import Any, Self
 
     from ewp._checks import Duration
     from ewp._core import Future, Job, Results
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from ewp._stats import Stats
     from ewp.controllers import PoolController
 
-    P = ParamSpec("P")
-    T = TypeVar("T")
 
 _pool_numbers = itertools.count()
 
@@ -109,20 +107,20 @@ class Pool(Intake, Executor):
     def _max_workers(self) -> int:  # libraries read this from any executor
         return self._supervisor.bounds[1]
 
-    def submit_after(
+    def submit_after[**P, T](
         self, delay: Duration, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> Future[T]:
         """Run the job after `delay`. It is accepted, counted and cancellable from now on."""
         return self._supervisor.engine.schedule(as_seconds(delay, "delay"), fn, args, kwargs)
 
-    def submit_at(
+    def submit_at[**P, T](
         self, when: datetime, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> Future[T]:
         """As `submit_after`, at a moment. A naive datetime is local time."""
         engine = self._supervisor.engine
         return engine.schedule(engine.clock.until(when), fn, args, kwargs)
 
-    def every(
+    def every[**P](
         self, interval: Duration, fn: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs
     ) -> Schedule:
         """Run the job each `interval`, without drift or overlap, until cancelled or shut down."""
@@ -130,7 +128,7 @@ class Pool(Intake, Executor):
 
         return Schedule(self, self._supervisor, interval, fn, args, kwargs)
 
-    async def run(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def run[**P, T](self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run the job and return its result, without ever blocking the event loop."""
         value: T = await asyncio_part().run(self._supervisor.engine, fn, args, kwargs)
         return value
@@ -141,7 +139,7 @@ class Pool(Intake, Executor):
 
         return Group(self)
 
-    def map(
+    def map[T](
         self,
         fn: Callable[..., T],
         *iterables: Iterable[Any],
@@ -153,7 +151,7 @@ class Pool(Intake, Executor):
         _checks.map_arguments(buffersize)
         return start_map(self, fn, iterables, window=buffersize, timeout=timeout)
 
-    def imap(
+    def imap[T](
         self,
         fn: Callable[..., T],
         *iterables: Iterable[Any],

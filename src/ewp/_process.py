@@ -114,13 +114,6 @@ def _drain() -> None:
         callback()
 
 
-def _finish_accepted() -> None:
-    """As far as the program's other threads allow, before something that jobs may need stops."""
-    _catch_up()
-    if not _program_goes_on():
-        _drain()
-
-
 def _interrupt() -> None:
     """After one Ctrl-C exit waits only for running jobs; after two, for none."""
     global _interrupted
@@ -144,10 +137,12 @@ def _after_main_thread() -> None:
     _restore_script_path()
     exiting = True
     try:
-        uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+        uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_exc", None)
         if isinstance(uncaught, KeyboardInterrupt):
             _interrupt()
-        _finish_accepted()  # the stdlib is about to shut down its executors
+        _catch_up()  # the stdlib is about to shut down its executors, which jobs may need
+        if not _program_goes_on():
+            _drain()
         _stop_executors_and_join_threads()
         _drain()
         while started_by_jobs := _other_threads():
@@ -160,25 +155,11 @@ def _after_main_thread() -> None:
         for supervisor in _living():
             if supervisor.drop_in:
                 supervisor.close()
-    util = sys.modules.get("multiprocessing.util")
-    if util and util.is_exiting() and sys.modules["multiprocessing"].get_start_method() != "spawn":
-        _at_exit()  # on 3.11, for one, a child that was forked runs no `atexit` hook
-
-
-def _before_multiprocessing_ends() -> None:
-    """It is about to close its queues. Versions differ in when a child does that."""
-    if exiting:
-        _at_exit()  # this is the last `atexit` hook: a forked child drops those that it inherits
-        return
-    try:
-        _finish_accepted()
-    except KeyboardInterrupt:
-        _interrupt()
 
 
 def _add_finalizer() -> None:
-    util = sys.modules["multiprocessing.util"]
-    util.Finalize(None, _before_multiprocessing_ends, exitpriority=sys.maxsize)
+    """It runs before multiprocessing closes its queues. A forked child drops the `atexit` hook."""
+    sys.modules["multiprocessing.util"].Finalize(None, _at_exit, exitpriority=sys.maxsize)
 
 
 def _begin_multiprocessing_child(_core_module: object) -> None:

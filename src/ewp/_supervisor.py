@@ -7,7 +7,7 @@ import weakref
 from time import perf_counter
 
 from ewp import _process
-from ewp._core import Engine, errand, holding, refuse_gevent
+from ewp._core import Engine, errand, holding, holds_up_threads, refuse_gevent
 from ewp._errors import PoolClosed, failure_logger, log_failure
 from ewp._leftovers import Leftovers
 from ewp._resources import Resources
@@ -206,7 +206,7 @@ class Supervisor:
             if cancel_futures:
                 leftovers = self.cancel_queued()
             self.close()
-            if not self.terminated and (not wait or engine.inside):
+            if not self.terminated and (not wait or engine.inside or holds_up_threads()):
                 self.terminate_after(timeout)
             elif self.wait(timeout):
                 leftovers.running = engine.strays()

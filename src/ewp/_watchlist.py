@@ -2,11 +2,10 @@
 
 import weakref
 from collections.abc import Iterator, Mapping
-from typing import TypeAlias
 
 from ewp import Pool, Stats, ThreadPoolExecutor
 
-Watchable: TypeAlias = Pool | Mapping[str, Pool | ThreadPoolExecutor]
+type Watchable = Pool | Mapping[str, Pool | ThreadPoolExecutor]
 """A pool, under its own name, or a mapping of names to pools and drop-in executors."""
 
 

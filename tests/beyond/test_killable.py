@@ -17,7 +17,6 @@ from support import (
     needs_fork,
     once_collected,
     run_script,
-    starts_threads_at_exit,
 )
 
 pebble = pytest.importorskip("pebble")
@@ -173,7 +172,6 @@ def test_a_child_of_multiprocessing_does_not_wait_for_an_idle_process(tmp_path):
     assert Child(script).finish() == ["0"]
 
 
-@starts_threads_at_exit
 def test_an_atexit_hook_may_leave_a_call_to_finish():
     source = """
         import atexit

@@ -30,7 +30,7 @@ def test_the_interpreters_settings_are_left_alone():
     result = run_script("""
         import signal, sys
         def settings():
-            gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+            gil = sys._is_gil_enabled()
             return gil, sys.getswitchinterval(), signal.getsignal(signal.SIGINT)
         before = settings()
         import ewp

@@ -1,18 +1,14 @@
-import sys
-
 import pytest
 
 from process.scene import WORDS
-from support import PATIENCE, starts_threads_at_exit
+from support import PATIENCE
 
 
-@starts_threads_at_exit
 @pytest.mark.parametrize("ending", ["pass", "del pool", "pool.shutdown(wait=False)"])
 def test_accepted_jobs_finish_in_silence(start, ending):
     assert start(f"pool = make(); launch(pool); {ending}").finish() == WORDS
 
 
-@starts_threads_at_exit
 @pytest.mark.parametrize(("ending", "status"), [("sys.exit(3)", 3), ("1 / 0", 1)])
 def test_accepted_jobs_finish_when_main_fails(start, ending, status):
     assert start(f"pool = make(); launch(pool); {ending}").finish(status, quiet=False) == WORDS
@@ -71,7 +67,6 @@ def test_a_pool_with_no_timeout_may_wait_for_one_that_has(start_pool):
     assert start_pool(script).finish(quiet=False) == ["CancelledError()"]
 
 
-@starts_threads_at_exit
 def test_a_thread_that_outlives_main_can_still_submit(start):
     script = """
         def outlive():
@@ -85,7 +80,6 @@ def test_a_thread_that_outlives_main_can_still_submit(start):
     assert start(script).finish() == sorted(["first", *WORDS])
 
 
-@starts_threads_at_exit
 def test_pools_are_left_alone_while_a_thread_outlives_main(start_pool):
     script = """
         def outlive():
@@ -163,7 +157,6 @@ def test_jobs_finish_before_the_stdlibs_executors_stop(start_pool, executor, com
     assert start_pool(script).finish() == ["7"]
 
 
-@starts_threads_at_exit
 @pytest.mark.parametrize("moment", ["int", "threading.main_thread().join"])
 def test_exit_waits_for_a_thread_that_a_job_starts(start, moment):
     script = f"""
@@ -177,8 +170,6 @@ def test_exit_waits_for_a_thread_that_a_job_starts(start, moment):
     assert start(script).finish() == ["helper"]
 
 
-@starts_threads_at_exit
-@pytest.mark.skipif(sys.version_info[:2] == (3, 12), reason="starts no thread in atexit")
 def test_an_atexit_hook_may_submit(start_pool):
     assert start_pool("import atexit; atexit.register(launch, make())").finish() == WORDS
 
@@ -249,7 +240,6 @@ def test_exit_waits_for_a_key_whatever_the_clock(start):
     assert start(script).finish() == ["ran"]
 
 
-@starts_threads_at_exit
 def test_exit_finishes_a_turn_that_is_in_its_backoff(start_pool):
     script = """
         pool, tries = make(), []

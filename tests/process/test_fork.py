@@ -1,12 +1,11 @@
 import pytest
 
 from process.scene import WORDS
-from support import needs_fork, starts_threads_at_exit
+from support import needs_fork
 
 pytestmark = needs_fork
 
 
-@starts_threads_at_exit
 def test_the_child_starts_afresh_and_the_parent_is_untouched(start):
     script = """
         import concurrent.futures
@@ -168,7 +167,6 @@ def test_a_controller_that_refuses_the_child_breaks_no_pool(start_pool):
     assert start_pool(script).finish() == ["0", "served", "told"]
 
 
-@starts_threads_at_exit
 def test_an_inherited_atexit_hook_may_submit(start_pool):
     script = """
         import atexit

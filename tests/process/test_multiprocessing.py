@@ -1,5 +1,4 @@
 import multiprocessing
-import sys
 
 import pytest
 
@@ -77,8 +76,7 @@ if __name__ == "__main__":
 def test_a_childs_jobs_can_use_its_queues_and_its_atexit_hooks_the_pool(tmp_path, method):
     (script := tmp_path / "script.py").write_text(LAST_WORDS)
     said = Child(str(script), "Pool", method).finish()
-    has_no_hooks = method != "spawn" and sys.version_info < (3, 13) and not said
-    assert has_no_hooks or said == ["hook's job", "hooks run"]
+    assert said == ["hook's job", "hooks run"]
 
 
 @needs_fork

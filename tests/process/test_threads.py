@@ -106,6 +106,23 @@ def test_a_handler_may_shut_down_while_the_timer_thread_starts(start_pool):
     assert start_pool(script).finish() == ["7"]
 
 
+def test_a_handler_may_shut_down_while_its_thread_keeps_others_from_ending(start):
+    script = """
+        pool, gate = make(), threading.Event()
+        occupy_one(pool, gate)
+        signal.signal(signal.SIGINT, lambda *_: pool.shutdown())
+        with threading._active_limbo_lock:  # as in `Thread.start` and `threading.enumerate`
+            pool.submit(say, "accepted")
+            gate.set()
+            signal.raise_signal(signal.SIGINT)
+        try:
+            pool.submit(int)
+        except RuntimeError:
+            say("closed")
+    """
+    assert start(script).finish() == ["accepted", "closed"]
+
+
 def test_a_finalizer_may_join_a_frozen_worker(start_pool):
     script = """
         class Owner:

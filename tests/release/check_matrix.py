@@ -7,7 +7,7 @@ import pytest
 
 from manual import ROOT
 
-PYTHONS = ["cp311", "cp312", "cp313", "cp314", "cp314t", "cp315", "cp315t"]
+PYTHONS = ["cp314", "cp314t", "cp315", "cp315t"]
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,10 @@
 # What can be checked of a release on x86-64 Linux. docs/installing.md lists what each needs.
 
-.PHONY: check-install check-ports test-arm64 test-musl test-wine
+.PHONY: check-install check-ports test-arm64 test-wine
 
 CHECK := $(BIN)/python -m pytest --confcutdir=tests/release --timeout=600
-CACHE := $(CURDIR)/.ci/cache
 CONDA := micromamba create --quiet --yes --channel conda-forge
 PORTS := build/ports
-MUSL := $(CACHE)/musl
 PORT_FLAGS := -std=c++17 -DNDEBUG -fwrapv -Isrc/ewp/_engine
 HOST_HEADERS = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('include'))")
 POSIX_HEADERS := linux-aarch64/include/python3.14
@@ -23,7 +21,7 @@ check-install: $(VENV)/has-test $(VENV)/has-release
 
 # The last line stands in for MSVC: C++14, no extensions, and a `long` of 32 bits.
 check-ports: $(VENV)/has-test $(VENV)/has-release $(VENV)/has-zig $(CACHE)/actionlint \
-		$(CACHE)/3.15 $(PORTS)/linux-aarch64/core $(PORTS)/win-64/core
+		$(PORTS)/linux-aarch64/core $(PORTS)/win-64/core
 	$(CACHE)/actionlint/bin/actionlint .github/workflows/*.yml
 	$(CHECK) tests/release/check_matrix.py
 	$(call zig,x86_64-linux-musl,$(POSIX_HEADERS))
@@ -31,8 +29,7 @@ check-ports: $(VENV)/has-test $(VENV)/has-release $(VENV)/has-zig $(CACHE)/actio
 	$(call zig,x86_64-macos.11.0,$(POSIX_HEADERS))
 	$(call zig,aarch64-macos.11.0,$(POSIX_HEADERS)) -DPy_GIL_DISABLED
 	$(call zig,aarch64-windows-gnu,win-64/include)
-	g++ $(PORT_FLAGS) -isystem $(CACHE)/3.15/include/python3.15 -DPy_GIL_DISABLED -fsyntax-only \
-		$(PORTS)/core.cpp
+	g++ $(PORT_FLAGS) -isystem $(HOST_HEADERS) -DPy_GIL_DISABLED -fsyntax-only $(PORTS)/core.cpp
 	clang++ $(PORT_FLAGS) -isystem $(HOST_HEADERS) -fsyntax-only -Wall $(PORTS)/core.cpp
 	clang++ $(PORT_FLAGS) --target=x86_64-w64-mingw32 -isystem $(CACHE)/win-64/include \
 		-isystem $(MINGW_HEADERS) -isystem $(MINGW_HEADERS)/x86_64-w64-mingw32 -DPy_GIL_DISABLED \
@@ -59,12 +56,6 @@ test-arm64: $(VENV)/has-pip $(PORTS)/linux-aarch64/core
 	PYTHONPATH=$(CURDIR)/$(PORTS)/linux-aarch64/site \
 		$(CACHE)/linux-aarch64/bin/emulated-python -m pytest -k "not ($(BEYOND_QEMU))" $(ARGS)
 
-# With larger stacks for threads, as in cibuildwheel.toml.
-test-musl: $(VENV)/has-pip $(PORTS)/musl/core
-	$(call stage,musl,musllinux_1_2_x86_64,3.11,_core.so)
-	echo 'import _thread; _thread.stack_size(8 << 20)' > $(MUSL)/lib/python3.11/site-packages/stack.pth
-	PYTHONPATH=$(CURDIR)/$(PORTS)/musl/site $(MUSL)/bin/python3 -m pytest $(ARGS)
-
 # Wine 8 lacks a call that `_wmi` makes, and `platform` does without that module.
 # Its pipes also lose empty messages, which ProcessPoolExecutor sends to wake its own thread.
 test-wine: $(VENV)/has-pip $(PORTS)/win-64/core
@@ -87,12 +78,6 @@ $(PORTS)/win-64/core: $(PORTS)/core.cpp | $(CACHE)/win-64
 	$(WINDOWS_CXX) $(PORT_FLAGS) -shared -static $< $(CACHE)/win-64/python314.dll -o $@.pyd
 	mv $@.pyd $@
 
-# musl-gcc has no C++ headers. The core needs no C++ library, so zig need not build one.
-$(PORTS)/musl/core: $(PORTS)/core.cpp | $(VENV)/has-zig $(MUSL)/bin/python3
-	mkdir -p $(@D)
-	$(call zig,x86_64-linux-musl,musl/include/python3.11) -O2 -fPIC -fno-exceptions
-	musl-gcc -shared $(PORTS)/core.o -o $@
-
 $(VENV)/has-zig: $(VENV)/has-pip
 	$(INSTALL) ziglang
 	touch $@
@@ -100,37 +85,5 @@ $(VENV)/has-zig: $(VENV)/has-pip
 $(CACHE)/actionlint:
 	$(CONDA) --prefix $@ actionlint
 
-$(CACHE)/3.15:
-	$(CONDA) --prefix $@ python=3.15
-
 $(CACHE)/linux-aarch64 $(CACHE)/win-64:
 	$(CONDA) --prefix $@ --platform $(@F) 'python=3.14.*=*_cp314'
-
-# Debian's sources, through lists of their own, so that the system's settings stay as they are.
-APT = apt-get --quiet -o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts=$(MUSL)/apt \
-	-o Dir::State::Lists=$(MUSL)/apt/lists -o Dir::Cache=$(MUSL)/apt
-
-$(MUSL)/has-sources:
-	mkdir -p $(MUSL)/apt/lists/partial $(MUSL)/python $(MUSL)/zlib
-	sed 's/^Types:.*/Types: deb-src/' /etc/apt/sources.list.d/debian.sources > $(MUSL)/apt/debian.sources
-	$(APT) update
-	cd $(MUSL) && $(APT) source --download-only python3.11 zlib
-	tar -xf $(MUSL)/python3.11_*.orig.tar.gz --strip-components=1 -C $(MUSL)/python
-	tar -xf $(MUSL)/zlib_*.orig.tar.bz2 --strip-components=1 -C $(MUSL)/zlib
-	touch $@
-
-# Hypothesis needs zlib.
-$(MUSL)/lib/libz.a: $(MUSL)/has-sources
-	cd $(MUSL)/zlib && CC=musl-gcc CFLAGS="-O1 -fPIC" ./configure --static --prefix=$(MUSL)
-	$(MAKE) -C $(MUSL)/zlib install
-
-# musl-gcc names glibc's folders as its own. configure objects to that, and setup.py would take
-# headers from them, so the modules are listed for make to build instead.
-$(MUSL)/python/Makefile: $(MUSL)/lib/libz.a
-	sed -i 's/$$CC --print-multiarch/echo x86_64-linux-musl/' $(@D)/configure
-	cd $(@D) && PKG_CONFIG_LIBDIR=$(MUSL)/lib/pkgconfig ./configure --quiet --prefix=$(MUSL) \
-		--without-ensurepip --disable-test-modules CC=musl-gcc OPT="-O1 -DNDEBUG -fwrapv"
-	cp $(@D)/Modules/Setup.stdlib $(@D)/Modules/Setup.local
-
-$(MUSL)/bin/python3: $(MUSL)/python/Makefile
-	$(MAKE) -C $(<D) install

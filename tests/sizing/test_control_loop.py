@@ -19,7 +19,6 @@ from support import (
     noop,
     occupy,
     run_script,
-    starts_threads_at_exit,
 )
 
 
@@ -291,7 +290,6 @@ def test_resizing_while_the_first_worker_starts(make_pool, monkeypatch):
     assert pool.stats().workers == 2
 
 
-@starts_threads_at_exit
 def test_the_pool_is_sized_while_it_drains_at_exit():
     result = run_script("""
         import threading, ewp

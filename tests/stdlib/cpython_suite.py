@@ -1,6 +1,6 @@
 """Runs the thread-pool tests of this interpreter's `test.test_concurrent_futures` on ewp.
 
-    python tests/stdlib/cpython_suite.py
+    python tests/stdlib/cpython_suite.py [more of the `test` package, if that is elsewhere]
 
 ewp's class takes the stdlib's place, here and in the scripts that the tests start. A test
 fails unless it made an ewp executor, and the stdlib's own can no longer be made at all.
@@ -11,17 +11,20 @@ import tempfile
 import unittest
 from concurrent import futures
 from concurrent.futures import thread
+from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 
 import ewp
 
 # Goes ahead of the source of a child's script. ewp is imported only once the script asks for the
 # executor, as the order of exit hooks is among the things tested. Children may run isolated.
 PREAMBLE = """
-import concurrent.futures, sys
-def substitute(name, fallback=concurrent.futures.__getattr__):
+import concurrent.futures, sys, test
+test.__path__.extend({more_tests!r})
+def substitute(name):
     if name != "ThreadPoolExecutor":
-        return fallback(name)
+        return fallback(name) if fallback else object.__getattribute__(concurrent.futures, name)
     sys.path.insert(0, {home!r})
     import ewp
     class ThreadPoolExecutor(ewp.ThreadPoolExecutor):
@@ -29,6 +32,7 @@ def substitute(name, fallback=concurrent.futures.__getattr__):
             open({witness!r}, "w").close()
             super().__init__(*args, **kwargs)
     return ThreadPoolExecutor
+fallback = vars(concurrent.futures).get("__getattr__")
 vars(concurrent.futures).pop("ThreadPoolExecutor", None)
 concurrent.futures.__getattr__ = substitute
 """
@@ -59,7 +63,9 @@ def substitute_in_children(script_helper):
         with tempfile.TemporaryDirectory() as folder:
             witness = Path(folder, "witness")
             preamble = PREAMBLE.format(
-                home=str(Path(ewp.__file__).parents[1]), witness=str(witness)
+                home=str(Path(ewp.__file__).parents[1]),
+                witness=str(witness),
+                more_tests=sys.argv[1:],
             )
             outcome = run_python(option, preamble + source, **environment)
             assert witness.exists(), "the script made no ewp executor"
@@ -86,14 +92,18 @@ def flatten(suite):
 
 
 def main():
+    import test
     from test import support
     from test.support import script_helper
 
+    test.__path__.extend(sys.argv[1:])
     substitute()
     substitute_in_children(script_helper)
     support.use_resources = None  # all of them, so that the slow tests run too
     loader = unittest.TestLoader()
-    everything = list(flatten(loader.loadTestsFromName("test.test_concurrent_futures")))
+    package = import_module("test.test_concurrent_futures")
+    modules = [module.name for module in iter_modules(package.__path__, f"{package.__name__}.")]
+    everything = list(flatten(loader.loadTestsFromNames(modules)))
     assert not loader.errors, loader.errors
     tests = [t for t in everything if getattr(t, "executor_type", None) is ewp.ThreadPoolExecutor]
     result = unittest.TextTestRunner(verbosity=2, resultclass=Result).run(unittest.TestSuite(tests))

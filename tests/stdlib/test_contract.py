@@ -40,13 +40,6 @@ def executor(Executor, gate):
         gate.set()
 
 
-@pytest.fixture
-def buffered(library, executor):
-    if library is stdlib and sys.version_info < (3, 14):
-        pytest.skip("the stdlib has buffersize from 3.14")
-    return executor
-
-
 class TestSubmit:
     def test_every_keyword_goes_to_the_job(self, executor):
         assert executor.submit(dict, fn=1, self=2).result() == {"fn": 1, "self": 2}
@@ -252,17 +245,17 @@ class TestMap:
         with pytest.raises(stdlib.CancelledError):
             next(results)
 
-    def test_buffersize(self, buffered):
+    def test_buffersize(self, executor):
         source = itertools.count()
-        results = buffered.map(identity, source, buffersize=4)
+        results = executor.map(identity, source, buffersize=4)
         assert next(source) == 4
         assert [next(results), next(results)] == [0, 1]
         assert next(source) == 7
 
     @pytest.mark.parametrize(("size", "error"), [(0, ValueError), (2.0, TypeError)])
-    def test_bad_buffersize(self, buffered, size, error):
+    def test_bad_buffersize(self, executor, size, error):
         with pytest.raises(error, match="buffersize"):
-            buffered.map(identity, [1], buffersize=size)
+            executor.map(identity, [1], buffersize=size)
 
 
 class TestLifecycle:

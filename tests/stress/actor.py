@@ -72,7 +72,7 @@ class Actor:
         ticket = self.ticket(inside)
         try:
             answer = submit(*leading, job if plain else self.wrapped(ticket), ticket)
-        except (self.round.closed_error, ewp.QueueFull):
+        except self.round.closed_error, ewp.QueueFull:
             answer = False
         ticket.accepted = bool(answer) or (answer is None and submit.__name__ == "enqueue")
         if isinstance(answer, futures.Future):

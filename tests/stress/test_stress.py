@@ -5,7 +5,6 @@ import os
 import pytest
 
 from process.child import Child
-from support import starts_threads_at_exit
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -27,6 +26,5 @@ def test_memory_stays_flat_and_no_thread_is_left():
     assert "flat memory, no thread left" in run("soak", "--jobs 2000000 --pools 50")
 
 
-@starts_threads_at_exit
 def test_exits_with_jobs_in_flight():
     assert run("exits", "--exits 12") == ["12 exits: no crash, no hang, no job lost"]

@@ -9,11 +9,6 @@ import ewp
 from ewp.wrappers._keys import shared_keys
 from support import PATIENCE, identity, needs_fork, once_collected, run_script
 
-traces_shared_steps = pytest.mark.skipif(
-    sys.version_info[:2] == (3, 12),
-    reason="CPython crashes if a generator traced by opcode goes on in a thread with no tracer",
-)
-
 
 class Key:
     """Hashed and compared in Python, so that it can be interrupted there too."""
@@ -47,7 +42,6 @@ def at_each_bytecode(action, intrude):
             return trace
 
         previous = sys.gettrace()
-        sys._getframe().f_trace_opcodes = True  # 3.12 looks for this as tracing starts
         sys.settrace(trace)
         try:
             action()
@@ -65,9 +59,7 @@ def interrupt():
     raise KeyboardInterrupt
 
 
-@pytest.mark.parametrize(
-    "how", ["direct", pytest.param("submit", marks=traces_shared_steps), "cancel"]
-)
+@pytest.mark.parametrize("how", ["direct", "submit", "cancel"])
 def test_ctrl_c_at_any_bytecode_leaves_no_key_held(make_pool, how):
     pool, fn, before = make_pool(1), stack(identity), len(shared_keys)
     pool.submit(int).result(PATIENCE)
@@ -83,7 +75,6 @@ def test_ctrl_c_at_any_bytecode_leaves_no_key_held(make_pool, how):
     assert pool.stats().failed == 0
 
 
-@traces_shared_steps
 def test_a_handler_can_submit_the_same_key_at_any_bytecode(make_pool):
     pool, ran = make_pool(4), []
     fn = ewp.no_overlap(lambda _: Key())(ewp.limit(lambda _: Key(), concurrency=1)(ran.append))

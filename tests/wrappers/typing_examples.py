@@ -4,16 +4,13 @@ from collections.abc import Callable
 from concurrent.futures import as_completed
 from datetime import datetime, timedelta
 from operator import length_hint
-from typing import ParamSpec, TypeVar, assert_type
+from typing import assert_type
 
 import ewp
 from ewp.wrappers import Steps, Task
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def twice(fn: Callable[P, T]) -> Callable[P, T]:
+def twice[**P, T](fn: Callable[P, T]) -> Callable[P, T]:
     def steps(job: Task, call: ewp.Call) -> Steps:
         yield call
         return (yield call)

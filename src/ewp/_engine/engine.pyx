@@ -87,7 +87,7 @@ cdef class Engine:
         self.home.engine = <PyObject*>self
         self.home.weak_engine = weakref.ref(self)
         self.home.weak_host = self.host
-        cpus.set(usable_cpus())
+        cpus.set(os.process_cpu_count() or 1)
 
     def __dealloc__(self):
         cdef Lane* lane
@@ -253,12 +253,6 @@ cdef class Engine:
         self.hub.closing.set_bits(1)
         self.hub.terminated.set_bits(1)
         Py_XINCREF(<PyObject*>self)  # so that nothing of the parent's is finalized here
-
-
-cdef int usable_cpus() except -1:
-    if hasattr(os, "sched_getaffinity"):
-        return <int>len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 cdef bint hub_is_drained(void* hub) noexcept nogil:

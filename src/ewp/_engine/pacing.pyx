@@ -26,7 +26,7 @@ cdef struct Pace:
     int64_t watched  # the sprinter, if any, for which it last stood by
 
 
-cdef object gil_is_enabled = getattr(sys, "_is_gil_enabled", None)
+cdef object gil_is_enabled = sys._is_gil_enabled
 
 
 cdef inline void begin_slice(Worker worker) noexcept:

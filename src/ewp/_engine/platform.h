@@ -169,11 +169,11 @@ inline PyObject *vectorcall(PyObject *fn, PyObject **args, size_t nargsf, PyObje
     return call(fn, args, nargsf, kwnames);
 }
 
-// Not PyFunction_SetVectorcall, which 3.11 lacks and which stops all threads without a GIL.
+// Not PyFunction_SetVectorcall, which stops all threads without a GIL.
 inline void **vectorcall_of(PyObject *fn) { return (void **)&((PyFunctionObject *)fn)->vectorcall; }
 
 // A context is a box around an immutable mapping, its variables. A job holds the mapping, so
-// submitting copies nothing. This is how `struct _pycontextobject` begins in 3.7 to 3.15.
+// submitting copies nothing. This is how `struct _pycontextobject` begins in 3.14 and 3.15.
 struct ContextPrefix {
     PyObject_HEAD
     PyObject *previous;

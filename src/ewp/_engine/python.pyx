@@ -44,11 +44,8 @@ cdef extern from "Python.h":
     PyObject* PyErr_Occurred()
     PyObject* PyErr_GetHandledException()
     void PyErr_SetHandledException(PyObject* error)
-    void PyErr_Fetch(PyObject** kind, PyObject** error, PyObject** traceback)
-    void PyErr_Restore(PyObject* kind, PyObject* error, PyObject* traceback)
-    PyObject* PyException_GetTraceback(object error)
-    void PyErr_NormalizeException(PyObject** kind, PyObject** error, PyObject** traceback)
-    int PyException_SetTraceback(PyObject* error, PyObject* traceback)
+    PyObject* PyErr_GetRaisedException()
+    void PyErr_SetRaisedException(PyObject* error)
     int Py_EnterRecursiveCall(const char* where) except -1
     void Py_LeaveRecursiveCall()
     object checked "(PyObject*)"(PyObject* new_reference)  # takes it over; raises on NULL
@@ -73,25 +70,15 @@ cdef inline PyObject* retained(PyObject* value) noexcept:
 
 cdef object caught():
     """Take the pending exception, without the traceback entry that `except` would add."""
-    cdef PyObject* kind
-    cdef PyObject* error
-    cdef PyObject* traceback
     spend_reserve_on_memory_error()
-    PyErr_Fetch(&kind, &error, &traceback)
-    PyErr_NormalizeException(&kind, &error, &traceback)
-    if traceback:
-        PyException_SetTraceback(error, traceback)
-    Py_XDECREF(kind)
-    Py_XDECREF(traceback)
-    return checked(error)
+    return checked(PyErr_GetRaisedException())
 
 
 cdef int raise_as_it_is(object error) except -1:
     """Inside an `except` block, `raise` would replace the context that the error has."""
     if error.__context__ is None:
         raise error
-    PyErr_Restore(retained(<PyObject*>type_of(<PyObject*>error)), retained(<PyObject*>error),
-                  PyException_GetTraceback(error))
+    PyErr_SetRaisedException(retained(<PyObject*>error))
     return -1
 
 

@@ -15,6 +15,14 @@ cpdef int refuse_gevent() except -1:
     return 0
 
 
+cpdef bint holds_up_threads() except -1:
+    """Whether this thread has the lock that every other needs, to begin and to end.
+
+    A signal handler or a finalizer does, if it interrupted `Thread.start` or `threading.enumerate`.
+    """
+    return threading._active_limbo_lock._is_owned()
+
+
 def _skip_waiting(_timeout=None):
     """Lets `Thread.start` return before the new thread has run.
 
@@ -29,15 +37,11 @@ class Thread(threading.Thread):
 
     def __init__(self, name, target, *args):
         refuse_gevent()
-        if PY_VERSION_HEX >= 0x030E0000:
-            context = checked(PyContext_New())
-            stdlib_thread.__init__(self, None, target, name, args, daemon=True, context=context)
-        else:
-            stdlib_thread.__init__(self, None, target, name, args, daemon=True)
+        context = checked(PyContext_New())
+        stdlib_thread.__init__(self, None, target, name, args, daemon=True, context=context)
         self._started.wait = _skip_waiting  # without a GIL, changing its class stops all threads
         self._ended = running_future()
         self._forks = forks
-        self._joiners = set()
 
     @property
     def daemon(self):
@@ -45,15 +49,13 @@ class Thread(threading.Thread):
         return not (self._started._flag and self._ident == PyThread_get_thread_ident())
 
     def start(self):
-        # From 3.14, Ctrl-C can fall between a `with` statement's entry and its block. In
-        # `Thread.start` that leaves a lock held which every thread needs, to begin and to end.
-        lock = threading._active_limbo_lock
-        held_before = lock._is_owned()
+        held_before = holds_up_threads()
         try:
             stdlib_thread.start(self)
         except BaseException:
-            if lock._is_owned() and not held_before:
-                lock.release()
+            # Ctrl-C can fall between a `with` statement's entry and its block.
+            if holds_up_threads() and not held_before:
+                threading._active_limbo_lock.release()
             raise
 
     def _bootstrap(self):
@@ -77,7 +79,7 @@ class Thread(threading.Thread):
             pause_between_polls()
 
     def join(self, timeout=None):
-        # Before 3.13, Ctrl-C in the stdlib's `join` makes a live thread pass for ended.
+        """The stdlib's would refuse a thread that has yet to run: `start` did not wait for it."""
         cdef int64_t began = now(), deadline = deadline_in(timeout, "timeout", True)
         if is_finalizing():  # other threads are frozen
             return
@@ -86,14 +88,8 @@ class Thread(threading.Thread):
                 spin_detached(&thread_patience, is_done, <void*>self._ended, 0)
             if not await_done(self._ended, deadline):
                 return
-        joiner = PyThread_get_thread_ident()
-        if joiner in self._joiners or not self._started._flag:
-            return  # a signal handler must not need the lock of the `join` that it interrupted
-        try:
-            self._joiners.add(joiner)
+        if self._started._flag:
             stdlib_thread.join(self, None if deadline == NEVER else (deadline - now()) / 1e9)
-        finally:
-            self._joiners.discard(joiner)
 
     def is_alive(self):
         return not has_ended(self) and self._forks == forks or stdlib_thread.is_alive(self)

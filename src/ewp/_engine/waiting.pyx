@@ -31,7 +31,7 @@ cdef int raise_deferred() except -1:
 
 
 def holding(lock, fn, /, *args):
-    """Call `fn(*args)` with `lock` held. From 3.14, Ctrl-C can make Python's `with` keep a lock."""
+    """Call `fn(*args)` with `lock` held. Ctrl-C can make Python's `with` keep a lock."""
     with lock:
         return fn(*args)
 

@@ -32,7 +32,7 @@ cdef class Wrapped:
         vectorcall_of(<PyObject*>function)[0] = <void*>call_wrapped
 
     def __call__(self, /, *args, **kwargs):
-        """By the function's own code, which 3.11 runs in place of its native call."""
+        """By the function's own code: in a copy, or where the interpreter inlines the call."""
         cdef Task task = Task.__new__(Task)
         function = None if self.function is None else self.function()
         task.fn, task.args, task.keywords = function or self, args, kwargs or None

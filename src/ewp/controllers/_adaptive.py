@@ -40,7 +40,8 @@ class AdaptiveController:
         _checks.function(timer, "timer")
         _checks.function(cpu_timer, "cpu_timer")
         self._timer, self._cpu_timer = timer, cpu_timer
-        self._cpus = (os.cpu_count() or 1) if cpus is None else _checks.count(cpus, "cpus", 1)
+        usable = os.process_cpu_count() or 1
+        self._cpus = usable if cpus is None else _checks.count(cpus, "cpus", 1)
         self._begin()
 
     def for_pool(self, stats: Stats) -> Self:

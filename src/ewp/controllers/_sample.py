@@ -28,7 +28,7 @@ class Sample:
     begun: int = 0
     """How many more jobs were running at the end than at the start."""
 
-    def __add__(self, later: "Sample") -> "Sample":
+    def __add__(self, later: Sample) -> Sample:
         return Sample(
             self.size,
             self.cycles + later.cycles,

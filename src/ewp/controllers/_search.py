@@ -10,12 +10,11 @@ Each step is a generator that yields the size it wants and is sent the next cycl
 import itertools
 import math
 from collections.abc import Generator
-from typing import NoReturn, TypeAlias, TypeVar
+from typing import NoReturn
 
 from ewp.controllers._sample import BUSY, Sample, advantage, collapsed, differ, doubt, turned_to_cpu
 
-T = TypeVar("T")
-Step: TypeAlias = Generator[int, Sample, T]
+type Step[T] = Generator[int, Sample, T]
 
 STRIDE = 4.0
 CLOSE_ENOUGH = 1.15  # sizes nearer than this ratio are not told apart

@@ -14,7 +14,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from functools import partial
 from multiprocessing.context import BaseContext
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from ewp import Call, CancelToken, Future, Pool, _checks, _exit_hooks, current_job
 
@@ -35,8 +35,6 @@ if TYPE_CHECKING:
 
 __all__ = ["KillableExecutor"]
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _HEALTH_INTERVAL = 0.5
 
@@ -69,14 +67,14 @@ class KillableExecutor(Executor):
         context = mp_context or multiprocessing.get_context("spawn")
         start = partial(_start_pool, context, initializer, tuple(initargs))
         self._pool = Pool(
-            (os.cpu_count() or 1) if max_workers is None else max_workers,
+            (os.process_cpu_count() or 1) if max_workers is None else max_workers,
             capacity=None,
             idle_timeout=idle_timeout,
             worker_context=partial(_Process, start),
             name="ewp-killable",
         )
 
-    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+    def submit[**P, T](self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """The future's `interrupt()` kills the call. It is done once the process is dead."""
         _checks.function(fn, "fn")
         return self._pool.submit(_RemoteCall(partial(fn, *args, **kwargs)))
@@ -131,7 +129,7 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _call_and_flush(call: Callable[[], T]) -> T:
+def _call_and_flush[T](call: Callable[[], T]) -> T:
     """The process ends by a signal, which would lose what is still buffered."""
     try:
         return call()
@@ -141,7 +139,7 @@ def _call_and_flush(call: Callable[[], T]) -> T:
                 stream.flush()
 
 
-class _RemoteCall(Generic[T]):
+class _RemoteCall[T]:
     """A job that makes the call in its worker's process, and goes by the call's name in logs."""
 
     def __init__(self, call: Callable[[], T]) -> None:
@@ -176,7 +174,7 @@ class _Process:
         with self._in_use:
             self._kill()
 
-    def run(self, call: Callable[[], T], token: CancelToken) -> T:
+    def run[T](self, call: Callable[[], T], token: CancelToken) -> T:
         with self._in_use:
             return self._run(call, token)
 
@@ -187,7 +185,7 @@ class _Process:
             finally:
                 self._in_use.release()
 
-    def _run(self, call: Callable[[], T], token: CancelToken) -> T:
+    def _run[T](self, call: Callable[[], T], token: CancelToken) -> T:
         if self._pool is None or not self._pool.active:
             self._kill()
             self._pool = self._start()

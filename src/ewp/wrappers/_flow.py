@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, overload
 
 from ewp import _checks
 from ewp._core import Call, Task, Wrapped
@@ -19,12 +19,6 @@ from ewp.wrappers._wrap import (
 )
 
 _LONGEST_NAMES = 1000
-
-P = ParamSpec("P")
-A = TypeVar("A")
-B = TypeVar("B")
-C = TypeVar("C")
-T = TypeVar("T")
 
 
 def on_result(
@@ -72,15 +66,15 @@ def _just_call(job: Task, call: Call) -> Steps:
 
 
 @overload
-def chain(a: Callable[P, T], /) -> Callable[P, T]: ...
+def chain[**P, T](a: Callable[P, T], /) -> Callable[P, T]: ...
 @overload
-def chain(a: Callable[P, object], b: Callable[..., T], /) -> Callable[P, T]: ...
+def chain[**P, T](a: Callable[P, object], b: Callable[..., T], /) -> Callable[P, T]: ...
 @overload
-def chain(
+def chain[**P, T](
     a: Callable[P, object], b: Callable[..., object], c: Callable[..., T], /
 ) -> Callable[P, T]: ...
 @overload
-def chain(
+def chain[**P](
     a: Callable[P, object],
     b: Callable[..., object],
     c: Callable[..., object],
@@ -94,17 +88,19 @@ def chain(*steps: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @overload
-def pipeline(a: Callable[P, T], /) -> Callable[P, T]: ...
+def pipeline[**P, T](a: Callable[P, T], /) -> Callable[P, T]: ...
 @overload
-def pipeline(a: Callable[P, A], b: Callable[[A], T], /) -> Callable[P, T]: ...
+def pipeline[**P, A, T](a: Callable[P, A], b: Callable[[A], T], /) -> Callable[P, T]: ...
 @overload
-def pipeline(a: Callable[P, A], b: Callable[[A], B], c: Callable[[B], T], /) -> Callable[P, T]: ...
+def pipeline[**P, A, B, T](
+    a: Callable[P, A], b: Callable[[A], B], c: Callable[[B], T], /
+) -> Callable[P, T]: ...
 @overload
-def pipeline(
+def pipeline[**P, A, B, C, T](
     a: Callable[P, A], b: Callable[[A], B], c: Callable[[B], C], d: Callable[[C], T], /
 ) -> Callable[P, T]: ...
 @overload
-def pipeline(
+def pipeline[**P, A, B, C, T](
     a: Callable[P, A],
     b: Callable[[A], B],
     c: Callable[[B], C],

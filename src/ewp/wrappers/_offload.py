@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 from ewp import _core
 from ewp._core import Call, Task
 from ewp.wrappers._runway import Runway
-from ewp.wrappers._wrap import Decorator, P, Steps, T, wrap
+from ewp.wrappers._wrap import Decorator, Steps, wrap
 
 _ALIAS = "_ewp_offloaded"
 _runways: WeakKeyDictionary[Executor, Runway] = WeakKeyDictionary()
@@ -45,7 +45,7 @@ def offload(executor: Executor) -> Decorator:
         else:
             flight.launch(submit, parcel)
 
-    def decorate(fn: Callable[P, T], /) -> Callable[P, T]:
+    def decorate[**P, T](fn: Callable[P, T], /) -> Callable[P, T]:
         may_be_bare = is_stdlibs and not hasattr(fn, "__wrapped__")
 
         def steps(job: Task, call: Call) -> Steps:

@@ -7,16 +7,13 @@ from collections.abc import Callable, Generator
 from concurrent.futures import CancelledError
 from enum import IntEnum
 from functools import update_wrapper
-from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol
 
 from ewp import _checks
 from ewp._core import Call, Task, Wrapped
 from ewp._errors import Duplicate
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
-Steps: TypeAlias = Generator[Any, Any, Any]
+type Steps = Generator[Any, Any, Any]
 """What a wrapper's generator function returns."""
 
 _NOT_FAILURES = (GeneratorExit, CancelledError, Duplicate, KeyboardInterrupt, SystemExit)
@@ -25,7 +22,7 @@ _NOT_FAILURES = (GeneratorExit, CancelledError, Duplicate, KeyboardInterrupt, Sy
 class Decorator(Protocol):
     """Takes a function, and returns one with the same signature."""
 
-    def __call__(self, fn: Callable[P, T], /) -> Callable[P, T]: ...
+    def __call__[**P, T](self, fn: Callable[P, T], /) -> Callable[P, T]: ...
 
 
 class Priority(IntEnum):
@@ -36,7 +33,7 @@ class Priority(IntEnum):
     HIGH = 1
 
 
-def wrap(
+def wrap[**P, T](
     fn: Callable[P, T],
     steps: Callable[[Task, Call], Steps],
     *,
