@@ -17,7 +17,7 @@ ENGINE = Path(__file__).parent.parent / "src" / "ewp"  # a wheel has no .pyx fil
 
 # A part imports from its own layer and from those listed before it.
 LAYERS = {
-    "values": "_errors _exit_hooks _leftovers _stats",
+    "values": "_eager _errors _exit_hooks _leftovers _stats",
     "engine": "_core",
     "tools": "_checks _resources backoff locks",
     "policy": "controllers wrappers",
@@ -113,6 +113,24 @@ def test_a_plain_pool_loads_no_add_on_policy_or_slow_module():
     loaded -= modules_loaded_by("import concurrent.futures.thread")
     assert loaded & {"asyncio", "dataclasses", "inspect", "multiprocessing", "typing"} == set()
     assert third_party(loaded) == set()
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="has no lazy imports")
+@pytest.mark.parametrize("own_filter", ["None", "lambda importer, module, names: module != 'csv'"])
+def test_lazy_imports_put_off_none_of_its_own(monkeypatch, own_filter):
+    monkeypatch.setenv("PYTHON_LAZY_IMPORTS", "all")
+    run = run_script(f"""
+        import sys, types
+        sys.set_lazy_imports_filter({own_filter})
+        import ewp
+        assert ewp.retry()(abs)(-1) == 1 and "Pool" in ewp.__all__
+        modules = [module for name, module in sys.modules.items() if name.startswith("ewp.")]
+        assert "ewp._process" in sys.modules
+        assert types.LazyImportType not in {{type(v) for m in modules for v in vars(m).values()}}
+        import csv, wave
+        print("csv" in sys.modules, "wave" in sys.modules)
+    """)
+    assert run.stdout.split() == [str(own_filter != "None"), "False"], run.stderr
 
 
 def test_no_exported_name_needs_an_extra():

@@ -2,6 +2,9 @@
 
 # To type checkers, `as` marks an export. Sorting would make a statement of each.
 # isort: skip_file
+# ruff: noqa: E402
+
+__import__("ewp._eager")  # a statement could itself be lazy
 
 from ewp._core import (
     Call as Call,

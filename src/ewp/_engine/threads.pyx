@@ -20,7 +20,8 @@ cpdef bint holds_up_threads() except -1:
 
     A signal handler or a finalizer does, if it interrupted `Thread.start` or `threading.enumerate`.
     """
-    return threading._active_limbo_lock._is_owned()
+    lock = threading._active_limbo_lock
+    return hasattr(lock, "_is_owned") and lock._is_owned()  # gevent's replacement has no owner
 
 
 def _skip_waiting(_timeout=None):
