@@ -21,7 +21,9 @@ web-demo: $(VENV)/has-ewp
 test: $(VENV)/has-ewp $(TEST_GROUPS:%=$(VENV)/has-%)
 	$(BIN)/python -m pytest $(ARGS)
 
+# Without a GIL, only constants from a .pyc file are immortal. Workers contend for the others.
 bench: $(VENV)/has-ewp $(VENV)/has-bench
+	$(BIN)/python -m compileall -q benchmarks/peers.py
 	$(BIN)/python -m pytest benchmarks --timeout=900 --benchmark-columns=min,median,max $(ARGS)
 
 build: $(VENV)/has-release
