@@ -14,14 +14,18 @@ cdef extern from * nogil:
     #include <sanitizer/tsan_interface.h>
     #include <thread>
 
-    // CPython is not instrumented, and ThreadSanitizer does not know its sem_clockwait.
+    // CPython is not instrumented, so ThreadSanitizer does not see what its locks order.
     static int acquire_permit(void *permit, long long microseconds, int interrupt) {
         int status = PyThread_acquire_lock_timed(permit, microseconds, interrupt);
         if (status == PY_LOCK_ACQUIRED) __tsan_acquire(permit);
         return status;
     }
+    static void release_permit(void *permit) {
+        __tsan_release(permit);
+        PyThread_release_lock(permit);
+    }
     #define PyThread_acquire_lock_timed acquire_permit
-    #define PyThread_release_lock(permit) (__tsan_release(permit), PyThread_release_lock(permit))
+    #define PyThread_release_lock release_permit
 
     static void start_thread(void (*body)()) { std::thread(body).detach(); }
     """
