@@ -18,7 +18,7 @@ import weakref
 from collections import deque
 from concurrent.futures import CancelledError
 from concurrent.futures import _base as stdlib
-from functools import partial
+from functools import Placeholder, partial
 from time import time as wall_time
 from types import GenericAlias
 
@@ -26,6 +26,7 @@ from ewp._errors import Duplicate, JobTimeout, PoolClosed, QueueFull, log_failur
 
 cdef object stdlib_future = stdlib.Future
 cdef object partial_type = partial
+cdef object placeholder = Placeholder
 
 # Without Python.
 include "_engine/platform.pyx"

@@ -125,6 +125,13 @@ def test_methods_and_partials(call, wrapper):
     assert call(wrapper(functools.partial(identity, 5))) == 5
 
 
+def test_a_partials_placeholders_are_filled(call):
+    fn = functools.partial(retry(1)(lambda *args: args), functools.Placeholder, 2)
+    assert call(fn, 1, 3) == call(retry(1)(fn), 1, 3) == (1, 2, 3)
+    with pytest.raises(TypeError, match="missing positional"):
+        call(fn)
+
+
 def test_a_bound_method_waits_without_a_worker(timed_pool, settle):
     class Thing:
         @retry()

@@ -80,6 +80,14 @@ def unwrapped(Call call not None):
     return fn if type(fn).__hash__ is not None else fn.__call__
 
 
+cdef tuple joined(tuple bound, tuple args):
+    """The positional arguments that a partial passes on."""
+    for argument in bound:
+        if argument is placeholder:
+            return partial_type(lambda *filled: filled, *bound)(*args)
+    return bound + args
+
+
 cdef Call inner_call(Call call, Wrapped wrapped):
     """The call that `wrapped` makes when `call` is made."""
     if PyFunction_Check(<PyObject*>call.fn):
@@ -87,7 +95,7 @@ cdef Call inner_call(Call call, Wrapped wrapped):
     fn, args, keywords = call.fn, call.args, call.keywords
     while type(fn) is partial_type or PyMethod_Check(<PyObject*>fn):
         if type(fn) is partial_type:
-            fn, args, keywords = fn.func, fn.args + args, {**fn.keywords, **(keywords or {})}
+            fn, args, keywords = fn.func, joined(fn.args, args), {**fn.keywords, **(keywords or {})}
         else:
             fn, args = fn.__func__, (fn.__self__, *args)
     return new_call(wrapped.fn, args, keywords or None)
