@@ -248,3 +248,20 @@ def test_a_call_ends_when_its_parent_is_killed(tmp_path):
 def test_bad_options(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         KillableExecutor(**{"mp_context": multiprocessing.get_context("spawn"), **options})
+
+
+def test_a_handler_that_holds_up_threads_may_terminate():
+    script = """
+        from ewp.integrations.killable import KillableExecutor
+
+        executor = KillableExecutor(1)
+        executor.submit(int).result()
+        future = executor.submit(time.sleep, 3600)
+        while not future.running():
+            time.sleep(0.001)
+        with threading._active_limbo_lock:  # as in `Thread.start` and `threading.enumerate`
+            executor.terminate()
+        executor.terminate()
+        say(future.done())
+    """
+    assert Child.of_source(script).finish() == ["True"]

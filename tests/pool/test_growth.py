@@ -131,11 +131,11 @@ def test_retiring_strands_no_job(make_pool, idle_timeout):
 
 @contextlib.contextmanager
 def threads_fail_to_start():
-    def refuse(_thread):
+    def refuse(*_args, **_options):
         raise RuntimeError("can't start new thread")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(threading.Thread, "start", refuse)
+        patch.setattr(threading, "_start_joinable_thread", refuse)
         yield
 
 
@@ -159,29 +159,28 @@ def test_a_live_worker_covers_for_a_thread_that_fails_to_start(pool, gate):
     assert len({f.result() for f in [pool.submit(barrier.wait, PATIENCE) for _ in range(4)]}) == 4
 
 
-def enqueue_interrupted(pool, start_thread):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(threading.Thread, "start", start_thread)
-        with pytest.raises(KeyboardInterrupt):
-            pool.enqueue(noop)
+def test_a_thread_is_listed_once_it_is_started_and_only_then(make_pool):
+    def listed():
+        return [thread.name for thread in threading.enumerate() if "listed" in thread.name]
 
-
-def test_an_interrupt_leaves_no_lock_of_threading_held(pool):
-    def interrupted_on_entering_with(_thread):
-        threading._active_limbo_lock.acquire()
-        raise KeyboardInterrupt
-
-    enqueue_interrupted(pool, interrupted_on_entering_with)
-    assert pool.submit(identity, 1).result(PATIENCE) == 1
+    pool = make_pool(1, name="listed")
+    with threads_fail_to_start(), pytest.raises(RuntimeError):
+        pool.enqueue(noop)
+    assert listed() == []
+    with threading._active_limbo_lock:  # the thread cannot begin
+        pool.enqueue(noop)
+        assert listed() == ["listed_0"]
 
 
 def test_an_interrupt_while_a_thread_starts_loses_no_worker(make_pool):
-    pool, start = make_pool(1), threading.Thread.start
+    pool, start = make_pool(1), ewp._core.Thread.start
 
     def start_then_interrupt(thread):
         start(thread)
         raise KeyboardInterrupt
 
-    enqueue_interrupted(pool, start_then_interrupt)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(ewp._core.Thread, "start", start_then_interrupt)
+        pool.enqueue(noop)
     assert pool.submit(identity, 1).result(PATIENCE) == 1
     assert pool.stats().pushed == 1

@@ -9,7 +9,7 @@ def test_shutdown_waits_for_a_thread_that_another_is_starting(start):
     script = """
         pool, gate, starting = make(), threading.Event(), threading.Event()
         occupy_one(pool, gate)
-        start = threading.Thread.start
+        start = ewp._core.Thread.start
 
         def start_late(thread):
             starting.set()
@@ -17,8 +17,8 @@ def test_shutdown_waits_for_a_thread_that_another_is_starting(start):
             start(thread)
 
         submitter = threading.Thread(target=pool.submit, args=(int,))
-        threading.Thread.start = start_late
-        start(submitter)
+        ewp._core.Thread.start = start_late
+        submitter.start()
         starting.wait()
         gate.set()
         pool.shutdown()
@@ -76,13 +76,13 @@ def test_a_handlers_error_during_a_threads_start_reaches_the_caller(start, error
             raise {error}("from the handler")
 
         signal.signal(signal.SIGINT, handler)
-        start = threading.Thread.start
-        threading.Thread.start = lambda thread: signal.raise_signal(signal.SIGINT)
+        start = ewp._core.Thread.start
+        ewp._core.Thread.start = lambda thread: signal.raise_signal(signal.SIGINT)
         try:
             pool.submit(say, "accepted")
         except {error} as error:
             say(error)
-        threading.Thread.start = start
+        ewp._core.Thread.start = start
         gate.set()
     """
     assert start(script).finish() == ["accepted", "from the handler"]
@@ -93,14 +93,14 @@ def test_a_handler_may_shut_down_while_the_timer_thread_starts(start_pool):
         pool = make(min_workers=1)
         pool.start()
         signal.signal(signal.SIGINT, lambda *_: pool.shutdown())
-        start = threading.Thread.start
+        start = ewp._core.Thread.start
 
         def start_after_a_signal(thread):
-            threading.Thread.start = start
+            ewp._core.Thread.start = start
             signal.raise_signal(signal.SIGINT)
             start(thread)
 
-        threading.Thread.start = start_after_a_signal
+        ewp._core.Thread.start = start_after_a_signal
         say(pool.submit_after(0.001, abs, -7).result())
     """
     assert start_pool(script).finish() == ["7"]
@@ -121,6 +121,42 @@ def test_a_handler_may_shut_down_while_its_thread_keeps_others_from_ending(start
             say("closed")
     """
     assert start(script).finish() == ["accepted", "closed"]
+
+
+@pytest.mark.parametrize("controller", ["None", "ewp.AdaptiveController()"])
+def test_a_handler_that_holds_up_threads_waits_for_nobody_who_starts_one(start_pool, controller):
+    script = f"""
+        def start_threads():
+            go.wait()
+            pool.resize(min_workers=2)
+            pool.submit_after(0.001, say, "delayed")
+            started.set()
+
+        pool, go, started = make(controller={controller}), threading.Event(), threading.Event()
+        threading.Thread(target=start_threads).start()
+        with threading._active_limbo_lock:
+            go.set()
+            started.wait()
+            pool.try_submit(say, "accepted")
+            pool.resize(min_workers=1)
+            pool.shutdown(timeout=60)
+    """
+    assert start_pool(script).finish() == ["accepted", "delayed"]
+
+
+def test_a_handler_that_holds_up_threads_may_close_the_dashboard(start_pool):
+    script = """
+        import ewp.dashboard
+
+        server = ewp.dashboard.serve(pool := make(), port=0)
+        with threading._active_limbo_lock:
+            server.dashboard.stop()
+            server.close()
+        while threading.active_count() > 1:
+            time.sleep(0.001)
+        say("closed")
+    """
+    assert start_pool(script).finish() == ["closed"]
 
 
 def test_a_finalizer_may_join_a_frozen_worker(start_pool):

@@ -275,16 +275,16 @@ def test_no_thread_is_left(options, ending):
 
 
 def test_resizing_while_the_first_worker_starts(make_pool, monkeypatch):
-    pool, start = make_pool(4, controller=Dial(1)), threading.Thread.start
+    pool, start = make_pool(4, controller=Dial(1)), ewp._core.Thread.start
     resizer = threading.Thread(target=pool.resize, kwargs={"min_workers": 2})
 
     def start_after_the_resizer(thread):
         monkeypatch.undo()
-        start(resizer)
+        resizer.start()
         resizer.join(0.05)  # it has the controller's lock by now, and waits for this start
         start(thread)
 
-    monkeypatch.setattr(threading.Thread, "start", start_after_the_resizer)
+    monkeypatch.setattr(ewp._core.Thread, "start", start_after_the_resizer)
     assert pool.submit(identity, 1).result(PATIENCE) == 1
     resizer.join(PATIENCE)
     assert pool.stats().workers == 2

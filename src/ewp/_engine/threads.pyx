@@ -24,15 +24,6 @@ cpdef bint holds_up_threads() except -1:
     return hasattr(lock, "_is_owned") and lock._is_owned()  # gevent's replacement has no owner
 
 
-def _skip_waiting(_timeout=None):
-    """Lets `Thread.start` return before the new thread has run.
-
-    Waiting there would hand the GIL to the new worker, which would take a job and start
-    another, and so on up to the limit, for jobs that one worker does faster.
-    """
-    return True
-
-
 class Thread(threading.Thread):
     """A named daemon thread with an empty context. Only daemons can be left behind at exit."""
 
@@ -40,7 +31,6 @@ class Thread(threading.Thread):
         refuse_gevent()
         context = checked(PyContext_New())
         stdlib_thread.__init__(self, None, target, name, args, daemon=True, context=context)
-        self._started.wait = _skip_waiting  # without a GIL, changing its class stops all threads
         self._ended = running_future()
         self._forks = forks
 
@@ -50,13 +40,19 @@ class Thread(threading.Thread):
         return not (self._started._flag and self._ident == PyThread_get_thread_ident())
 
     def start(self):
-        held_before = holds_up_threads()
+        """The stdlib's, less its two waits.
+
+        Waiting for the thread would hand it the GIL. It would take a job and start another, and so
+        on up to the limit, for jobs that one worker does faster. Waiting for `threading`'s lock,
+        with one of ewp's held, would deadlock with a signal handler that holds the first.
+        """
+        threading._limbo[self] = self  # its readers copy it in one step
         try:
-            stdlib_thread.start(self)
-        except BaseException:
-            # Ctrl-C can fall between a `with` statement's entry and its block.
-            if holds_up_threads() and not held_before:
-                threading._active_limbo_lock.release()
+            threading._start_joinable_thread(
+                self._bootstrap, handle=self._os_thread_handle, daemon=True
+            )
+        except Exception:
+            threading._limbo.pop(self, None)
             raise
 
     def _bootstrap(self):

@@ -9,6 +9,7 @@ from collections import deque
 from dataclasses import fields
 
 from ewp import Stats
+from ewp._core import holds_up_threads
 from ewp._watchlist import Watchlist
 
 LENGTH = 901  # samples: 900 intervals, the page's longest view
@@ -42,7 +43,8 @@ class History:
 
     def stop(self) -> None:
         self._stopped.set()
-        self._thread.join()
+        if not holds_up_threads():
+            self._thread.join()
 
     def sample(self) -> None:
         pools = [

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 
 from ewp import _checks
-from ewp._core import holding
+from ewp._core import holding, holds_up_threads, stand_in
 from ewp._watchlist import Watchable
 from ewp.dashboard._app import Dashboard
 from ewp.dashboard._hosts import is_loopback
@@ -80,7 +80,9 @@ class Server:
 
     def close(self) -> None:
         """Stop serving, and free the port. The pools are not touched."""
-        if self in _open_servers:
+        if holds_up_threads():
+            stand_in(self.close)
+        elif self in _open_servers:
             self._listener.shutdown()
             self._thread.join()
             self._forsake()

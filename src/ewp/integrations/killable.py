@@ -17,6 +17,7 @@ from multiprocessing.context import BaseContext
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from ewp import Call, CancelToken, Future, Pool, _checks, _exit_hooks, current_job
+from ewp._core import holds_up_threads
 
 try:
     from pebble import ProcessPool
@@ -86,7 +87,8 @@ class KillableExecutor(Executor):
     def terminate(self) -> None:
         """Refuse new calls, cancel the queued ones, and return once the others are killed."""
         self._pool.terminate()
-        self._pool.join()
+        if not holds_up_threads():
+            self._pool.join()
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if isinstance(error, KeyboardInterrupt):  # the processes ignore it
