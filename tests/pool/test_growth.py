@@ -161,7 +161,7 @@ def test_a_live_worker_covers_for_a_thread_that_fails_to_start(pool, gate):
 
 def test_a_thread_is_listed_once_it_is_started_and_only_then(make_pool):
     def listed():
-        return [thread.name for thread in threading.enumerate() if "listed" in thread.name]
+        return [thread.name for thread in threading.enumerate() if thread.name.startswith("listed")]
 
     pool = make_pool(1, name="listed")
     with threads_fail_to_start(), pytest.raises(RuntimeError):
